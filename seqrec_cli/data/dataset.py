@@ -119,6 +119,8 @@ class Dataset:
     session_ages: Array | None = None  # int32 per event: earlier events in the same session
     kinds: Array | None = None  # int16 per event, indexing `kind_names`
     kind_names: tuple[str, ...] = ()
+    # bool per user: a session or order with no user. It trains, and nobody can ask for its list.
+    anonymous: Array | None = None
     item_names: Texts | None = None  # "" where an item has none
     item_fields: tuple[Field, ...] = ()
     user_fields: tuple[Field, ...] = ()
@@ -227,6 +229,7 @@ class Dataset:
                 session_ages=arrays.get("session_ages"),
                 kinds=arrays.get("kinds"),
                 kind_names=tuple(facts["kind_names"]),
+                anonymous=arrays.get("anonymous"),
                 item_names=Texts(**item_names) if item_names else None,
                 item_fields=fields("item_fields"),
                 user_fields=fields("user_fields"),
@@ -238,4 +241,4 @@ class Dataset:
         return dataset
 
 
-_OPTIONAL_ARRAYS = ("times", "session_ages", "kinds")
+_OPTIONAL_ARRAYS = ("times", "session_ages", "kinds", "anonymous")

@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from seqrec_cli.data.choices import Reading, Source
-from seqrec_cli.data.dataset import Field, Texts
+from seqrec_cli.data.dataset import Dataset, Field, Texts
 from seqrec_cli.data.fields import categorical_field, numeric_field
 from seqrec_cli.data.readers import attributes
+from seqrec_cli.data.readers.columns import MissingColumn
 from seqrec_cli.data.readers.database import open_database
 from seqrec_cli.data.readers.events import read_log
 from seqrec_cli.data.readers.numbers import numbers_of
@@ -55,6 +56,21 @@ def read_events(source: Source, **reading: Unpack[Reading]) -> Events:
         events.columns.get("times"),
         None if kinds is None else spelt(events.kind_names, kinds),
     )
+
+
+def read_like(dataset: Dataset, source: Source, **reading: Unpack[Reading]) -> Events:
+    """Read the columns that the dataset was prepared from, or else those with the usual names."""
+    unused: Any = {"session_col": "none"} | ({} if dataset.kind_names else {"kind_col": "none"})
+    given: Any = {key: value for key, value in reading.items() if value is not None}
+    earlier: Any = {
+        f"{role}_col": name
+        for role, name in dataset.summary.get("columns", {}).items()
+        if role in ("user", "item", "time", "kind") and not name.isdecimal()
+    }
+    try:
+        return read_events(source, **unused | earlier | given)
+    except MissingColumn:
+        return read_events(source, **unused | given)
 
 
 def read_new_items(source: Source, fields: Sequence[Field], **reading: Unpack[Reading]) -> NewItems:

@@ -4,17 +4,14 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress, pairwise
-from typing import Any, Unpack
 
 import numpy as np
 import torch
 
-from seqrec_cli.data.choices import Reading, Source
 from seqrec_cli.data.dataset import Dataset, Texts
 from seqrec_cli.data.ragged import offsets_of, owners_of, ranges
-from seqrec_cli.data.readers.columns import MissingColumn
 from seqrec_cli.data.storage import Array
-from seqrec_cli.data.updates import Events, read_events
+from seqrec_cli.data.updates import Events
 from seqrec_cli.models.histories import UNKNOWN_USER, Log
 from seqrec_cli.recommender.audience import Audience, Group
 from seqrec_cli.recommender.catalogue import Catalogue
@@ -24,21 +21,6 @@ log = logging.getLogger(__name__)
 
 # An array per event: "owners" and "items"; and "times", "kinds" and "session_ages" where known.
 Columns = dict[str, Array]
-
-
-def read_like(dataset: Dataset, source: Source, **reading: Unpack[Reading]) -> Events:
-    """Read the columns that the dataset was prepared from, or else those with the usual names."""
-    unused: Any = {"session_col": "none"} | ({} if dataset.kind_names else {"kind_col": "none"})
-    given: Any = {key: value for key, value in reading.items() if value is not None}
-    earlier: Any = {
-        f"{role}_col": name
-        for role, name in dataset.summary.get("columns", {}).items()
-        if role in ("user", "item", "time", "kind") and not name.isdecimal()
-    }
-    try:
-        return read_events(source, **unused | earlier | given)
-    except MissingColumn:
-        return read_events(source, **unused | given)
 
 
 def merged(audience: Audience, events: Events, dataset: Dataset, catalogue: Catalogue) -> Audience:

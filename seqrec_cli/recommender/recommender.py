@@ -156,7 +156,8 @@ class Recommender:
     def with_events(self, events: Source, **reading: Unpack[Reading]) -> Self:
         """With a log of what known and new users did since; it is read as `prepare` reads one."""
         with _needing_readers("events"):
-            from seqrec_cli.recommender.events import merged, read_like
+            from seqrec_cli.data.updates import read_like
+            from seqrec_cli.recommender.events import merged
 
         dataset = self.run.dataset
         news = read_like(dataset, events, **reading)
