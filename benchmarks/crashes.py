@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 
 from seqrec_cli import Run, Workspace
-from seqrec_cli.recommender.run import Record
+from seqrec_cli.runs.run import Record
 
 TRAIN = ["train", "flsie", "--data", "demo", "--epochs", "4", "--set", "width=16", "--resume"]
 # The command starts in a process that has its imports behind it, so that kills land in the work.
 PROGRAM = """
 import sys
-import seqrec_cli.data.readers.events, seqrec_cli.recommender.recommender, seqrec_cli.training.train
+import seqrec_cli.data.readers.events, seqrec_cli.serving.recommender, seqrec_cli.training.train
 from seqrec_cli.cli.app import main
 print(flush=True)
 main()

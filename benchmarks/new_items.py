@@ -22,7 +22,7 @@ from seqrec_cli.data.ragged import offsets_of, owners_of, ranges
 from seqrec_cli.data.storage import Array
 from seqrec_cli.evaluation.evaluate import HeldOut
 from seqrec_cli.evaluation.metrics import summarise
-from seqrec_cli.recommender.scorer import MISS
+from seqrec_cli.scoring.scorer import MISS
 
 K = 10
 WITHHELD_SHARE = 0.1

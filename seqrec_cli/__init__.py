@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from seqrec_cli.errors import InputError, SeqrecError
     from seqrec_cli.evaluation.evaluate import evaluate
     from seqrec_cli.models import register
-    from seqrec_cli.models.base import Model
-    from seqrec_cli.models.histories import Histories
-    from seqrec_cli.models.layers import Table
-    from seqrec_cli.models.settings import Settings, setting
-    from seqrec_cli.recommender.recommender import Recommender
-    from seqrec_cli.recommender.results import Recommendations
-    from seqrec_cli.recommender.run import Run
+    from seqrec_cli.nn.histories import Histories
+    from seqrec_cli.nn.layers import Table
+    from seqrec_cli.nn.model import Model
+    from seqrec_cli.nn.settings import Settings, setting
+    from seqrec_cli.runs.run import Run
+    from seqrec_cli.serving.recommender import Recommender
+    from seqrec_cli.serving.results import Recommendations
     from seqrec_cli.training.train import train
     from seqrec_cli.versions import __version__
 
@@ -45,21 +45,21 @@ __all__ = [
 
 _MODULES = {
     "Dataset": "data.dataset",
-    "Histories": "models.histories",
+    "Histories": "nn.histories",
     "InputError": "errors",
-    "Model": "models.base",
-    "Recommendations": "recommender.results",
-    "Recommender": "recommender.recommender",
-    "Run": "recommender.run",
+    "Model": "nn.model",
+    "Recommendations": "serving.results",
+    "Recommender": "serving.recommender",
+    "Run": "runs.run",
     "SeqrecError": "errors",
-    "Settings": "models.settings",
-    "Table": "models.layers",
+    "Settings": "nn.settings",
+    "Table": "nn.layers",
     "Workspace": "data.workspace",
     "__version__": "versions",
     "evaluate": "evaluation.evaluate",
     "prepare": "data.prepare",
     "register": "models",
-    "setting": "models.settings",
+    "setting": "nn.settings",
     "train": "training.train",
 }
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from gpu_check import table, verdict
 from seqrec_cli import kernels
 from seqrec_cli.kernels import augru
-from seqrec_cli.models.base import Values
+from seqrec_cli.nn.model import Values
 from seqrec_cli.training import steps
 from seqrec_cli.training.batches import Batch
 from seqrec_cli.training.graphs import ReplayedStep

@@ -11,7 +11,7 @@ import torch
 from gpu_check import table, verdict
 from seqrec_cli.bench import kernels as bench
 from seqrec_cli.bench.kernels import KernelTiming, Work
-from seqrec_cli.recommender.devices import choose_device
+from seqrec_cli.kernels.devices import choose_device
 from seqrec_cli.training.graphs import noting_waits, on_side_stream
 
 DIRECT, GRAPH = "direct", "graph"

@@ -7,7 +7,7 @@ import torch
 from seqrec_cli import kernels, versions
 from seqrec_cli.errors import InputError
 from seqrec_cli.kernels.backend import cuda_obstacle
-from seqrec_cli.recommender.devices import choose_device
+from seqrec_cli.kernels.devices import choose_device
 
 if __name__ == "__main__":
     try:

@@ -12,9 +12,9 @@ from seqrec_cli.bench.kernels import time_kernels
 from seqrec_cli.bench.plan import TRAINER_SETTINGS
 from seqrec_cli.bench.report import HEADLINE, Report, Row, Section
 from seqrec_cli.evaluation.significance import CONFIDENCE
+from seqrec_cli.kernels.devices import choose_device
 from seqrec_cli.models import model_class
-from seqrec_cli.models.settings import Settings
-from seqrec_cli.recommender.devices import choose_device
+from seqrec_cli.nn.settings import Settings
 
 MEBIBYTE = 1 << 20
 
@@ -26,7 +26,7 @@ _EQUATION_15 = (
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -38,7 +38,7 @@ class Table:
 class Document:
     title: str
     summary: str
-    tables: Sequence[Table]
+    tables: Sequence[ResultTable]
     notes: Sequence[str]
     data: Mapping[str, Any]
     records: Sequence[Mapping[str, object]]  # unrounded, for CSV
@@ -95,7 +95,7 @@ def of_kernels(gpu: int | None = None) -> Document:
     return Document(
         "Kernels beside PyTorch",
         f"{machine}.",
-        [Table("Median time of a call", header, rows)],
+        [ResultTable("Median time of a call", header, rows)],
         [
             "augru is sequences x steps x width, and the others are items x queries x width. "
             "augru and cross_entropy include the backward pass."
@@ -111,7 +111,7 @@ def _draw(report: Report) -> Mapping[str, bytes]:
     return draw(report)
 
 
-def _accuracy(section: Section, report: Report) -> Table:
+def _accuracy(section: Section, report: Report) -> ResultTable:
     names = [f"{name}@{k}" for k in report.ks for name in ("hr", "ndcg")] + ["mrr@10"]
     names += ["recall@10"] if report.targets > report.users else []
     rows = [
@@ -128,7 +128,7 @@ def _accuracy(section: Section, report: Report) -> Table:
         cells = (f"{gains[name]:+.1%}" if name in gains else "" for name in names)
         rows.append(["Improvement", *cells, ""])
     header = ["Model", *(name.upper().replace("RECALL", "Recall") for name in names), "Cov@10"]
-    return Table(section.title, header, rows, best)
+    return ResultTable(section.title, header, rows, best)
 
 
 def _cell(row: Row, name: str) -> str:
@@ -139,9 +139,9 @@ def _cell(row: Row, name: str) -> str:
     return text + ("*" if difference and difference.is_significant else "")
 
 
-def _differences(section: Section) -> Table:
+def _differences(section: Section) -> ResultTable:
     if section.reference is None:
-        return Table("", [], [])
+        return ResultTable("", [], [])
     base = section.reference.metrics[HEADLINE]
     rows = [
         [
@@ -155,13 +155,15 @@ def _differences(section: Section) -> Table:
         if (each := row.differences.get(HEADLINE))
     ]
     header = ["Model", "Difference", f"{CONFIDENCE:.0%} interval", "Relative", "p"]
-    return Table(f"{section.title}: NDCG@10 less that of {section.reference.label}", header, rows)
+    return ResultTable(
+        f"{section.title}: NDCG@10 less that of {section.reference.label}", header, rows
+    )
 
 
-def _repetition(section: Section, report: Report) -> Table:
+def _repetition(section: Section, report: Report) -> ResultTable:
     parts = section.rows[0].slices["repetition"]
     if report.protocol["repeats"] != "allow" or len(parts) < 2:
-        return Table("", [], [])
+        return ResultTable("", [], [])
     names = ("hr@10", HEADLINE)
     header = [f"{part.name.title()} {name.upper()}" for part in parts for name in names]
     rows = [
@@ -169,10 +171,10 @@ def _repetition(section: Section, report: Report) -> Table:
         for row in section.rows
     ]
     counts = " and ".join(f"{part.targets:,} {part.name}" for part in parts)
-    return Table(f"{section.title}: {counts} targets", ["Model", *header], rows)
+    return ResultTable(f"{section.title}: {counts} targets", ["Model", *header], rows)
 
 
-def _costs(report: Report) -> Table:
+def _costs(report: Report) -> ResultTable:
     rows = []
     for row in report.trained:
         costs = row.costs
@@ -187,15 +189,15 @@ def _costs(report: Report) -> Table:
             ]
         )
     header = ["Model", "Epoch kept", "s/epoch", "Network s", "Total s", "Peak MiB"]
-    return Table("Training", header, rows)
+    return ResultTable("Training", header, rows)
 
 
-def _options(report: Report) -> Table:
+def _options(report: Report) -> ResultTable:
     labels: dict[tuple[str, str], list[str]] = {}
     for row in report.trained:
         labels.setdefault((_trainer(row), _scorer(row)), []).append(row.label)
     rows = [["; ".join(names), *options] for options, names in labels.items()]
-    return Table("Options", ["Model", "Trainer", "Scorer"], rows, is_prose=True)
+    return ResultTable("Options", ["Model", "Trainer", "Scorer"], rows, is_prose=True)
 
 
 def _trainer(row: Row) -> str:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from seqrec_cli.bench.document import Document, Table
+from seqrec_cli.bench.document import Document, ResultTable
 from seqrec_cli.data.storage import atomic_path
 from seqrec_cli.errors import InputError
 
@@ -132,7 +132,7 @@ def as_html(document: Document) -> str:
 FORMATS = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex, ".json": as_json, ".html": as_html}
 
 
-def _html_table(table: Table) -> str:
+def _html_table(table: ResultTable) -> str:
     header, *rows = _cells(table, _html_cell, "<b>{}</b>")
     lines = [
         f"<h2>{html.escape(table.title)}</h2>",
@@ -143,7 +143,7 @@ def _html_table(table: Table) -> str:
     return "\n".join([*lines, "</table></div>"])
 
 
-def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+def _cells(table: ResultTable, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """The header, then the rows."""
     return [
         [

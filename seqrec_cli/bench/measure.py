@@ -19,12 +19,12 @@ from seqrec_cli.errors import InputError, SeqrecError
 from seqrec_cli.evaluation import metrics
 from seqrec_cli.evaluation.evaluate import DEFAULT_KS, Evaluation, evaluate
 from seqrec_cli.evaluation.significance import paired_test
+from seqrec_cli.kernels.devices import choose_device, short_of_memory
 from seqrec_cli.models import BUILT_IN
-from seqrec_cli.models.histories import Histories, Log
-from seqrec_cli.recommender.devices import choose_device, short_of_memory
-from seqrec_cli.recommender.loading import Stage, load_scorer
-from seqrec_cli.recommender.run import Record, Run
-from seqrec_cli.recommender.scorer import blocks
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.runs.run import Record, Run
+from seqrec_cli.scoring.loading import Stage, load_scorer
+from seqrec_cli.scoring.scorer import blocks
 from seqrec_cli.training import holdout
 from seqrec_cli.training.jobs import Job, execute, find_run
 from seqrec_cli.training.trainer import Observer

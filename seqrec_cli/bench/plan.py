@@ -8,9 +8,9 @@ from typing import Literal
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.errors import InputError, unknown
 from seqrec_cli.models import model_class, model_names
-from seqrec_cli.models.base import Shape, Values
-from seqrec_cli.models.settings import SCORER_SETTINGS, Settings, parse_assignments
-from seqrec_cli.recommender.loading import Stage
+from seqrec_cli.nn.model import DatasetStats, Values
+from seqrec_cli.nn.settings import SCORER_SETTINGS, Settings, parse_assignments
+from seqrec_cli.scoring.loading import Stage
 
 Split = Literal["test", "valid"]
 
@@ -32,7 +32,7 @@ class Entry:
     point: Values = field(default_factory=dict)  # the values of the swept settings
 
     def settings(self, dataset: Dataset) -> Settings:
-        return model_class(self.model).resolve(Shape.of(dataset), self.preset, self.changes)
+        return model_class(self.model).resolve(DatasetStats.of(dataset), self.preset, self.changes)
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def _entries(
     for name in names:
         model_name, _, own_preset = name.partition(":")
         model = model_class(model_name)
-        presets = {"default", *model.presets(Shape.of(dataset))}
+        presets = {"default", *model.presets(DatasetStats.of(dataset))}
         takes = [each.name for each in fields(model.settings_class)]
         if not model.is_trained:
             takes = list(SCORER_SETTINGS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqrec_cli.bench.plan import Line
 from seqrec_cli.evaluation.significance import CONFIDENCE, Difference
-from seqrec_cli.recommender.run import Record
+from seqrec_cli.runs.run import Record
 
 HEADLINE = "ndcg@10"
 

@@ -15,8 +15,8 @@ import torch
 
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import SeqrecError
-from seqrec_cli.models.base import Values
-from seqrec_cli.recommender.devices import choose_device
+from seqrec_cli.kernels.devices import choose_device
+from seqrec_cli.nn.model import Values
 from seqrec_cli.training.jobs import Job, execute
 from seqrec_cli.training.trainer import Observer
 from seqrec_cli.training.world import World

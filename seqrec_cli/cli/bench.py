@@ -8,7 +8,7 @@ from seqrec_cli.cli.output import note, print_json, print_table, say
 from seqrec_cli.errors import InputError, SeqrecError
 
 if TYPE_CHECKING:
-    from seqrec_cli.bench.document import Document, Table
+    from seqrec_cli.bench.document import Document, ResultTable
 
 
 def bench(
@@ -84,7 +84,7 @@ def bench(
     from seqrec_cli.bench.measure import measure
     from seqrec_cli.cli.progress import training_bar
     from seqrec_cli.data.workspace import Workspace
-    from seqrec_cli.models.settings import parse_assignments
+    from seqrec_cli.nn.settings import parse_assignments
 
     paths = [path.expanduser() for path in outs or ()]
     for path in paths:
@@ -145,7 +145,7 @@ def _publish(document: "Document", paths: list[Path], as_json: bool) -> None:
             note(f"Wrote {path}.")
 
 
-def _print(table: "Table") -> None:
+def _print(table: "ResultTable") -> None:
     say(f"\n{table.title}")
     if table.is_prose:
         for label, *cells in table.rows:

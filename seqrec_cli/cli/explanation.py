@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from seqrec_cli.cli.output import print_table, say
-from seqrec_cli.recommender.explain import Attended, Explanation, Reason, Support
-from seqrec_cli.recommender.results import Scored
+from seqrec_cli.serving.explain import Attended, Explanation, Reason, Support
+from seqrec_cli.serving.results import Scored
 
 _MOST_SHOWN = 3
 _SMALLEST_SHOWN = 0.005

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from seqrec_cli.errors import InputError
-from seqrec_cli.recommender.ids import IdLookup
+from seqrec_cli.serving.ids import IdLookup
 
 _FILE_NAME = re.compile(r"[^,]*(/[^,]*|\.[A-Za-z]{2,7})")
 _ID_HEADING = re.compile(

@@ -28,7 +28,7 @@ def info(
     from seqrec_cli import kernels, versions
     from seqrec_cli.data.workspace import Workspace
     from seqrec_cli.kernels.backend import instruction_sets
-    from seqrec_cli.recommender.devices import choose_device
+    from seqrec_cli.kernels.devices import choose_device
 
     devices = {"cpu": f"{platform.machine()}, {torch.get_num_threads()} threads"}
     for number in range(torch.cuda.device_count()):

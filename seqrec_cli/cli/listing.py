@@ -18,7 +18,7 @@ def listing(
     Examples: seqrec list; seqrec list flsie
     """
     from seqrec_cli.data.workspace import Workspace
-    from seqrec_cli.recommender import inventory
+    from seqrec_cli.runs import inventory
 
     workspace = Workspace()
     if model is None:

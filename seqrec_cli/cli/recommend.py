@@ -12,9 +12,9 @@ from seqrec_cli.cli.output import note, print_json, print_table, printable, say
 from seqrec_cli.errors import InputError
 
 if TYPE_CHECKING:
-    from seqrec_cli.recommender.explain import Explanation
-    from seqrec_cli.recommender.recommender import Recommender
-    from seqrec_cli.recommender.results import Recommendations
+    from seqrec_cli.serving.explain import Explanation
+    from seqrec_cli.serving.recommender import Recommender
+    from seqrec_cli.serving.results import Recommendations
 
 _IDS = "ID,... | FILE"
 _ForEvents = Annotated[str | None, Option(metavar="X", help="As in prepare, for --events.")]
@@ -89,9 +89,9 @@ def recommend(
         _check_is_no_input(out, [events, new_items, *(only or []), *(exclude or [])])
 
     from seqrec_cli.cli.id_lists import listed_ids, typed_ids
-    from seqrec_cli.recommender import export
-    from seqrec_cli.recommender.devices import short_of_memory
-    from seqrec_cli.recommender.recommender import Recommender
+    from seqrec_cli.kernels.devices import short_of_memory
+    from seqrec_cli.serving import export
+    from seqrec_cli.serving.recommender import Recommender
 
     if out is not None:
         export.format_of(out)
@@ -166,7 +166,7 @@ def _description(recommender: Recommender) -> str:
 
 
 def _note_gaps(result: Recommendations, k: int) -> None:
-    from seqrec_cli.recommender.ids import some_of
+    from seqrec_cli.serving.ids import some_of
 
     if result.skipped:
         note(f"Skipped unknown items in the history: {some_of(result.skipped)}.")
@@ -196,7 +196,7 @@ def _show_explanation(explanation: Explanation, k: int, as_json: bool) -> None:
 
 
 def _show_all(recommender: Recommender, k: int, out: Path | None, as_json: bool) -> None:
-    from seqrec_cli.recommender import export
+    from seqrec_cli.serving import export
 
     if out is not None:
         _report_file(recommender, out, recommender.export(out, k), as_json)

@@ -38,7 +38,7 @@ def train(
     Example: seqrec train flsie --set width=64 --seed 1
     """
     from seqrec_cli.cli.progress import training_bar
-    from seqrec_cli.models.settings import parse_assignments
+    from seqrec_cli.nn.settings import parse_assignments
     from seqrec_cli.training import train as training
 
     with training_bar() as observer:

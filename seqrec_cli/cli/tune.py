@@ -33,7 +33,7 @@ def tune(
     Example: seqrec tune flsie --minutes 30
     """
     from seqrec_cli.cli.progress import training_bar
-    from seqrec_cli.models.settings import parse_assignments
+    from seqrec_cli.nn.settings import parse_assignments
     from seqrec_cli.training import tune as tuning
 
     try:

@@ -12,11 +12,11 @@ from seqrec_cli.data.storage import Array
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError
 from seqrec_cli.evaluation.metrics import summarise
-from seqrec_cli.models.histories import Histories, Log
-from seqrec_cli.recommender.devices import choose_device, short_of_memory
-from seqrec_cli.recommender.loading import Stage, load_scorer
-from seqrec_cli.recommender.run import Run
-from seqrec_cli.recommender.scorer import MISS, Scorer, blocks
+from seqrec_cli.kernels.devices import choose_device, short_of_memory
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring.loading import Stage, load_scorer
+from seqrec_cli.scoring.scorer import MISS, Scorer, blocks
 
 DEFAULT_KS = (10, 20)
 

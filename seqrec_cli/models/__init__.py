@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from seqrec_cli.errors import unknown
 
 if TYPE_CHECKING:  # Listing the names needs no PyTorch.
-    from seqrec_cli.models.base import Model
+    from seqrec_cli.nn.model import Model
 
 # Each lives in the module of its name.
 BUILT_IN = (

@@ -6,8 +6,8 @@ from torch import Tensor
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.models import register
 from seqrec_cli.models.bpr import Bpr, BprSettings
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Linear, field_vectors
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Linear, field_vectors
 
 
 @register

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Dropout, Linear, Table, with_bias
-from seqrec_cli.models.packed import Attention
-from seqrec_cli.models.recipes import SEARCH_SPACE, paper_preset, short_recipe
-from seqrec_cli.models.settings import Between, Settings, setting
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Dropout, Linear, Table, with_bias
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.packed import Attention
+from seqrec_cli.nn.recipes import SEARCH_SPACE, paper_preset, short_recipe
+from seqrec_cli.nn.settings import Between, Settings, setting
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,17 @@ class AttRec(Model):
     time_signals: Tensor
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        return short_recipe(shape, cosine=False, temperature=0.2, weight_decay=0.1)
+    def defaults(cls, stats: DatasetStats) -> Values:
+        return short_recipe(stats, cosine=False, temperature=0.2, weight_decay=0.1)
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         # The hinge asks for a gap of 1 after division by the temperature: a margin of 0.5.
         return paper_preset(
             loss="hinge",
             temperature=0.5,
             width=100,
-            window=5 if shape.mean_history > 50 else 3,
+            window=5 if stats.mean_history > 50 else 3,
             long_share=0.3,
             dropout=0.0,
             batch_size=1000,

@@ -11,13 +11,13 @@ from torch.nn import functional
 from seqrec_cli import kernels
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Dropout, Linear, Table, with_bias
-from seqrec_cli.models.packed import maximum, prefixes
-from seqrec_cli.models.recipes import SEARCH_SPACE, network_recipe, paper_preset, pass_through
-from seqrec_cli.models.settings import Settings, setting
-from seqrec_cli.models.windows import Windows
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Dropout, Linear, Table, with_bias
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.packed import maximum, prefixes
+from seqrec_cli.nn.recipes import SEARCH_SPACE, network_recipe, paper_preset, pass_through
+from seqrec_cli.nn.settings import Settings, setting
+from seqrec_cli.nn.windows import Windows
 
 _LAGS_PER_PRODUCT = 8
 _SHORTEST_SHARED_WINDOW = 20
@@ -97,11 +97,11 @@ class Caser(Model):
     }
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        return network_recipe(shape)
+    def defaults(cls, stats: DatasetStats) -> Values:
+        return network_recipe(stats)
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         return paper_preset(
             loss="bce",
             negatives=3,

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from seqrec_cli.data.dataset import Dataset, Texts
 from seqrec_cli.errors import InputError
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
 from seqrec_cli.models.flsie_native import NativeFlsie
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Linear, Recurrence, Table, dropout, field_vectors
-from seqrec_cli.models.recipes import pass_through
-from seqrec_cli.models.settings import Between, Settings, setting
-from seqrec_cli.models.windows import Windows, distinct
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Linear, Recurrence, Table, dropout, field_vectors
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.recipes import pass_through
+from seqrec_cli.nn.settings import Between, Settings, setting
+from seqrec_cli.nn.windows import Windows, distinct
 
 # Attention biases and the gate must move by whole units in a few hundred steps. They are stored
 # this much smaller, so that Adam moves them this much faster.
@@ -97,25 +97,25 @@ class Flsie(Model):
     }
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
+    def defaults(cls, stats: DatasetStats) -> Values:
         """docs/models.md gives the reason for each rule."""
-        batch_size = shape.batch_size
-        is_dense = shape.mean_history >= 30
-        overfits = shape.has_baskets or not is_dense
+        batch_size = stats.batch_size
+        is_dense = stats.mean_history >= 30
+        overfits = stats.has_baskets or not is_dense
         return {
-            "width": 128 if shape.items >= 1000 else 64,
+            "width": 128 if stats.items >= 1000 else 64,
             "loss": "sampled",
             "negatives": 1024,
             "popularity_power": 0.75,
             "label_smoothing": 0.2,
             "cosine": True,
             "temperature": 0.08,
-            "epochs": _epochs(shape),
+            "epochs": _epochs(stats),
             "batch_size": batch_size,
             "optimizer": "rows",
             "learning_rate": 0.005 if is_dense else 0.008,
             "schedule": "linear",
-            "weight_decay": float(f"{min(0.3, 50 * batch_size / shape.events):.2g}"),
+            "weight_decay": float(f"{min(0.3, 50 * batch_size / stats.events):.2g}"),
             "averaging": 0.98,
             "transitions": True,
             "ranker": "auto",
@@ -125,7 +125,7 @@ class Flsie(Model):
         }
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         paper = {
             **vars(Settings()),
             "width": 128,
@@ -135,9 +135,9 @@ class Flsie(Model):
             "batch_size": 256,
             "epochs": 200,
             "patience": 20,
-            "short_window": 50 if shape.has_sessions else 5,
+            "short_window": 50 if stats.has_sessions else 5,
             "long_window": 200,
-            "sessions": shape.has_sessions,
+            "sessions": stats.has_sessions,
             "dropout": 0.2,
             "id_dropout": 0.0,
             "history_dropout": 0.0,
@@ -147,7 +147,7 @@ class Flsie(Model):
             "times": False,
             "last_gate": False,
         }
-        return {"paper": paper, "fast": {"epochs": max(_epochs(shape) // 2, 1), "negatives": 512}}
+        return {"paper": paper, "fast": {"epochs": max(_epochs(stats) // 2, 1), "negatives": 512}}
 
     def __init__(self, dataset: Dataset, settings: FlsieSettings) -> None:
         super().__init__(dataset, settings)
@@ -225,12 +225,12 @@ class Flsie(Model):
         short = windows.newest(settings.short_window, self._session_lengths(histories))
 
         user = self.user_vectors(histories)
-        attender = user if user.dim() == 1 else windows.spread(user)
-        events, entries, field_weights = self._events(histories, windows, attender)
+        attention_query = user if user.dim() == 1 else windows.spread(user)
+        events, entries, field_weights = self._events(histories, windows, attention_query)
 
         attentions = []
         if settings.long_term:
-            logits = _dot(events, attender).index_select(0, entries)
+            logits = _dot(events, attention_query).index_select(0, entries)
             if settings.residual:
                 biases = self._biases(windows, histories.log.times)
                 attentions = [windows.softmax(logits + bias) for bias in biases]
@@ -298,7 +298,7 @@ class Flsie(Model):
         return features, mask
 
     def _events(
-        self, histories: Histories, windows: Windows, attender: Tensor
+        self, histories: Histories, windows: Windows, attention_query: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Equations 4 and 5: event vectors, each token's row among them, and the field weights."""
         kind_count = 1 if self.kinds is None else len(self.kinds.keys)
@@ -307,8 +307,8 @@ class Flsie(Model):
             codes = codes * kind_count + histories.log.kinds[windows.positions]
         elif self.kinds is not None:
             codes = codes * kind_count
-        if attender.dim() == 1:
-            # With one attender for everyone, equal events have equal vectors: compute each once.
+        if attention_query.dim() == 1:
+            # With one query for everyone, equal events have equal vectors: compute each once.
             limit = len(self.ids.keys) * kind_count
             codes, entries = distinct(codes, limit, histories.fixed_shapes)
         else:
@@ -317,7 +317,7 @@ class Flsie(Model):
         features, present = self._features(codes // kind_count, histories.fixed_shapes)
         events, weights = features[0], present.float()
         if self.fields:
-            logits = torch.stack([_dot(feature, attender) for feature in features])
+            logits = torch.stack([_dot(feature, attention_query) for feature in features])
             weights = logits.masked_fill(~present, -torch.inf).softmax(0)
             events = _mix(features, weights)
         if self.kinds is not None and histories.log.kinds is not None:
@@ -348,9 +348,9 @@ class Flsie(Model):
         return dropout(vectors, self.settings.dropout, self.training)
 
 
-def _epochs(shape: Shape) -> int:
-    epochs = 8 if shape.events < 120_000 else min(max(round(3e6 / shape.events), 2), 6)
-    return max(epochs // 2, 2) if shape.has_baskets else epochs
+def _epochs(stats: DatasetStats) -> int:
+    epochs = 8 if stats.events < 120_000 else min(max(round(3e6 / stats.events), 2), 6)
+    return max(epochs // 2, 2) if stats.has_baskets else epochs
 
 
 def _dot(vectors: Tensor, others: Tensor) -> Tensor:

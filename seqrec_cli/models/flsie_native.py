@@ -9,8 +9,8 @@ from torch.nn import functional
 from seqrec_cli.data.fields import joined_rows
 from seqrec_cli.kernels import backend
 from seqrec_cli.kernels.checks import check_tensor
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import FieldVectors
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import FieldVectors
 
 if TYPE_CHECKING:
     from seqrec_cli.models.flsie import Flsie

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Dropout, Table
-from seqrec_cli.models.recipes import SEARCH_SPACE, paper_preset, short_recipe
-from seqrec_cli.models.settings import Settings, setting
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Dropout, Table
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.recipes import SEARCH_SPACE, paper_preset, short_recipe
+from seqrec_cli.nn.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Fpmc(Model):
     needs_user_id = True
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        return short_recipe(shape)
+    def defaults(cls, stats: DatasetStats) -> Values:
+        return short_recipe(stats)
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         return paper_preset(loss="bpr", weight_decay=1e-6, window=1, dropout=0.0)
 
     def __init__(self, dataset: Dataset, settings: FpmcSettings) -> None:

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Dropout, Linear, Recurrence, Table
-from seqrec_cli.models.recipes import SEARCH_SPACE, network_recipe, paper_preset, pass_through
-from seqrec_cli.models.settings import Settings, setting
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Dropout, Linear, Recurrence, Table
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.recipes import SEARCH_SPACE, network_recipe, paper_preset, pass_through
+from seqrec_cli.nn.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Gru4Rec(Model):
     search_space: ClassVar = {**SEARCH_SPACE, "hidden": (64, 128, 256), "layers": (1, 2)}
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        return network_recipe(shape)
+    def defaults(cls, stats: DatasetStats) -> Values:
+        return network_recipe(stats)
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         return paper_preset(loss="bpr", width=100, hidden=100, dropout=0.2)
 
     def __init__(self, dataset: Dataset, settings: Gru4RecSettings) -> None:

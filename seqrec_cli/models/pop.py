@@ -6,9 +6,9 @@ from torch import Tensor
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.settings import Settings
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.model import Model
+from seqrec_cli.nn.settings import Settings
 
 
 @register

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.errors import InputError
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Dropout, Linear, Table
-from seqrec_cli.models.packed import Attention
-from seqrec_cli.models.recipes import SEARCH_SPACE, network_recipe, paper_preset, pass_through
-from seqrec_cli.models.settings import Settings, setting
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Dropout, Linear, Table
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.packed import Attention
+from seqrec_cli.nn.recipes import SEARCH_SPACE, network_recipe, paper_preset, pass_through
+from seqrec_cli.nn.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ class SasRec(Model):
     search_space: ClassVar = {**SEARCH_SPACE, "layers": (1, 2, 3), "heads": (1, 2)}
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        return network_recipe(shape, epochs=8)
+    def defaults(cls, stats: DatasetStats) -> Values:
+        return network_recipe(stats, epochs=8)
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
-        is_dense = shape.mean_history > 100
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
+        is_dense = stats.mean_history > 100
         dropout = 0.2 if is_dense else 0.5
         return paper_preset(
             loss="bce",
@@ -88,7 +88,7 @@ class SasRec(Model):
             dropout=dropout,
             attention_dropout=dropout,
             # The paper's batch is 128 histories.
-            batch_size=min(int(128 * shape.mean_history), 4096),
+            batch_size=min(int(128 * stats.mean_history), 4096),
             patience=20,
         )
 

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Dropout, Linear, Table
-from seqrec_cli.models.packed import prefixes
-from seqrec_cli.models.recipes import SEARCH_SPACE, paper_preset, short_recipe
-from seqrec_cli.models.settings import Settings, setting
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Dropout, Linear, Table
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.packed import prefixes
+from seqrec_cli.nn.recipes import SEARCH_SPACE, paper_preset, short_recipe
+from seqrec_cli.nn.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class Shan(Model):
     needs_user_id = True
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        return short_recipe(shape)
+    def defaults(cls, stats: DatasetStats) -> Values:
+        return short_recipe(stats)
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         return paper_preset(
             loss="bpr",
             width=100,
             weight_decay=1e-6,
             dropout=0.0,
-            sessions=shape.has_sessions,
-            short_window=25 if shape.has_sessions else 2,
+            sessions=stats.has_sessions,
+            short_window=25 if stats.has_sessions else 2,
         )
 
     def __init__(self, dataset: Dataset, settings: ShanSettings) -> None:

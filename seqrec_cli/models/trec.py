@@ -12,13 +12,13 @@ from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.data.ragged import offsets_of, owners_of
 from seqrec_cli.errors import InputError
 from seqrec_cli.models import register
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Linear, Table, dropout
-from seqrec_cli.models.packed import Attention, maximum
-from seqrec_cli.models.recipes import SEARCH_SPACE, paper_preset, short_recipe
-from seqrec_cli.models.settings import Between, Settings, setting
-from seqrec_cli.models.windows import Windows
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Linear, Table, dropout
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.packed import Attention, maximum
+from seqrec_cli.nn.recipes import SEARCH_SPACE, paper_preset, short_recipe
+from seqrec_cli.nn.settings import Between, Settings, setting
+from seqrec_cli.nn.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,11 @@ class Trec(Model):
     needs_user_id = True
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        return short_recipe(shape, temperature=0.1)
+    def defaults(cls, stats: DatasetStats) -> Values:
+        return short_recipe(stats, temperature=0.1)
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         shares = dict.fromkeys(("long_share", "long_trend", "short_trend"), 0.5)
         return paper_preset(
             loss="bpr",

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from seqrec_cli.errors import SeqrecError
-from seqrec_cli.recommender.devices import is_out_of_memory
+from seqrec_cli.kernels.devices import is_out_of_memory
 from seqrec_cli.training.batches import Batch
 
 log = logging.getLogger(__name__)

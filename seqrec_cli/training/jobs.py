@@ -16,16 +16,15 @@ from seqrec_cli.data.dataset import Dataset, Repeats
 from seqrec_cli.data.storage import nest, unnest
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError, SeqrecError
+from seqrec_cli.kernels.devices import short_of_memory
 from seqrec_cli.models import model_class
-from seqrec_cli.models.base import Model, Shape, Values
-from seqrec_cli.models.settings import Settings
-from seqrec_cli.recommender import counts
-from seqrec_cli.recommender.devices import short_of_memory
-from seqrec_cli.recommender.loading import repeat_policy
-from seqrec_cli.recommender.run import Record, Run
+from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.settings import Settings
+from seqrec_cli.runs.run import Record, Run
+from seqrec_cli.scoring.loading import repeat_policy
 from seqrec_cli.training import holdout, lineage, memory
 from seqrec_cli.training.batches import training_examples
-from seqrec_cli.training.second_stage import fit_second_stage
+from seqrec_cli.training.second_stage import copy_second_stage, fit_second_stage
 from seqrec_cli.training.trainer import Observer, fit_network
 from seqrec_cli.training.world import World
 
@@ -68,7 +67,7 @@ class Job:
                 )
             if preset is None and kind.is_trained:
                 preset, changes = parent.record.preset, {**parent.record.settings, **changes}
-        settings = kind.resolve(Shape.of(dataset), preset, changes)
+        settings = kind.resolve(DatasetStats.of(dataset), preset, changes)
         if parent is not None and settings.width != parent.record.settings["width"]:
             raise InputError(
                 f"The weights of {parent.name} have width {parent.record.settings['width']}. "
@@ -233,11 +232,10 @@ def _train(job: Job, run: Run, world: World, observer: Observer) -> None:
 
     began = time.perf_counter()
     if world.writes and (settings.transitions or settings.ranker != "off"):
-        run.arrays |= nest("counts", counts.count(run.dataset))
         if teacher is None:
             fit_second_stage(run, world.device)
         else:
-            lineage.copy_second_stage(teacher, run)
+            copy_second_stage(teacher, run)
     record.finished = True
     record.seconds = record.network_seconds + time.perf_counter() - began
     record.peak_memory = max(record.peak_memory, memory.peak_bytes())

@@ -9,10 +9,10 @@ import torch
 
 from seqrec_cli.data.dataset import Dataset, Texts
 from seqrec_cli.data.ragged import owners_of, ranges
-from seqrec_cli.data.storage import Array, nest, unnest
-from seqrec_cli.models.base import Model
-from seqrec_cli.recommender.loading import build_model
-from seqrec_cli.recommender.run import Run
+from seqrec_cli.data.storage import Array, unnest
+from seqrec_cli.nn.model import Model
+from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring.loading import build_model
 
 log = logging.getLogger(__name__)
 
@@ -83,30 +83,6 @@ def copy_weights(parent: Run, model: Model) -> None:
             weight.copy_(old)
         else:
             log.warning(f"{parent.name} has no weights that fit {name}, so those start afresh.")
-
-
-def copy_second_stage(source: Run, run: Run) -> None:
-    """Give the run the source's transition weight and rankers, as far as they apply to it."""
-    settings = run.record.settings
-    run.record.transition_weight = source.record.transition_weight * settings["transitions"]
-    if not source.record.has_ranker or settings["ranker"] == "off":
-        return
-    old, new = (
-        (
-            [field.name for field in each.dataset.item_fields],
-            each.dataset.times is None,
-            each.record.repeats,
-        )
-        for each in (source, run)
-    )
-    if old != new:
-        log.warning(
-            f"The ranker of {source.name} was fitted with other attributes, times or --repeats, "
-            "so this run has none. Train without --from-run to fit one."
-        )
-        return
-    run.arrays |= nest("ranker", unnest("ranker", source.arrays))
-    run.record.has_ranker = True
 
 
 def _pairs(dataset: Dataset) -> Array:

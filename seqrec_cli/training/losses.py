@@ -8,8 +8,8 @@ from torch.nn import functional
 from seqrec_cli import kernels
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.data.ragged import owners_of
-from seqrec_cli.models.base import Model
-from seqrec_cli.models.histories import Histories, Log
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.nn.model import Model
 from seqrec_cli.training.batches import Batch
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from seqrec_cli.models.base import Model
-from seqrec_cli.models.layers import Table
-from seqrec_cli.models.windows import distinct
+from seqrec_cli.nn.layers import Table
+from seqrec_cli.nn.model import Model
+from seqrec_cli.nn.windows import distinct
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 

@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seqrec_cli.data.storage import nest
+from seqrec_cli.data.storage import nest, unnest
 from seqrec_cli.evaluation import metrics
 from seqrec_cli.evaluation.evaluate import HeldOut
-from seqrec_cli.models.histories import Log
-from seqrec_cli.recommender.loading import RANKER_NAMES, load_scorer
-from seqrec_cli.recommender.ranker import FOLDS, Ranker
-from seqrec_cli.recommender.run import Run
-from seqrec_cli.recommender.scorer import Scorer, blocks
+from seqrec_cli.nn.histories import Log
+from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring import counts
+from seqrec_cli.scoring.loading import RANKER_NAMES, load_scorer
+from seqrec_cli.scoring.ranker import FOLDS, Ranker
+from seqrec_cli.scoring.scorer import Scorer, blocks
 from seqrec_cli.training.optimizer import DenseAdam
 from seqrec_cli.training.trainer import sample_targets
 
@@ -50,6 +51,7 @@ class Lists:
 def fit_second_stage(run: Run, device: torch.device) -> None:
     """Set the run's transition weight and rankers. Its arrays must hold weights and counts."""
     record, dataset = run.record, run.dataset
+    run.arrays |= nest("counts", counts.count(dataset))
     scorer = load_scorer(run, device)
     settings = scorer.model.settings
     targets = sample_targets(dataset.split.valid, _MOST_TARGETS)
@@ -89,6 +91,31 @@ def fit_second_stage(run: Run, device: torch.device) -> None:
     record.has_ranker = True
     for timed, ranker in rankers.items():
         run.arrays |= nest(RANKER_NAMES[timed], ranker.arrays())
+
+
+def copy_second_stage(source: Run, run: Run) -> None:
+    """Give the run the source's transition weight and rankers, as far as they apply to it."""
+    run.arrays |= nest("counts", counts.count(run.dataset))
+    settings = run.record.settings
+    run.record.transition_weight = source.record.transition_weight * settings["transitions"]
+    if not source.record.has_ranker or settings["ranker"] == "off":
+        return
+    old, new = (
+        (
+            [field.name for field in each.dataset.item_fields],
+            each.dataset.times is None,
+            each.record.repeats,
+        )
+        for each in (source, run)
+    )
+    if old != new:
+        log.warning(
+            f"The ranker of {source.name} was fitted with other attributes, times or --repeats, "
+            "so this run has none. Train without --from-run to fit one."
+        )
+        return
+    run.arrays |= nest("ranker", unnest("ranker", source.arrays))
+    run.record.has_ranker = True
 
 
 @torch.no_grad()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.data.workspace import Workspace
-from seqrec_cli.models.base import Values
-from seqrec_cli.recommender.run import Run
+from seqrec_cli.nn.model import Values
+from seqrec_cli.runs.run import Run
 from seqrec_cli.training.jobs import Job, execute, find_run
 from seqrec_cli.training.trainer import Observer
 from seqrec_cli.training.world import join

@@ -14,11 +14,11 @@ from seqrec_cli.data.storage import Array, nest, unnest
 from seqrec_cli.errors import SeqrecError
 from seqrec_cli.evaluation import metrics
 from seqrec_cli.evaluation.evaluate import HeldOut
-from seqrec_cli.models.base import Model
-from seqrec_cli.models.histories import Log
-from seqrec_cli.recommender.loading import build_model, load_weights
-from seqrec_cli.recommender.run import Record, Run
-from seqrec_cli.recommender.scorer import Scorer, index_of
+from seqrec_cli.nn.histories import Log
+from seqrec_cli.nn.model import Model
+from seqrec_cli.runs.run import Record, Run
+from seqrec_cli.scoring.loading import build_model, load_weights
+from seqrec_cli.scoring.scorer import Scorer, index_of
 from seqrec_cli.training.batches import Batches, training_examples
 from seqrec_cli.training.losses import Objective
 from seqrec_cli.training.optimizer import Optimizer

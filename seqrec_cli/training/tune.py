@@ -31,10 +31,10 @@ from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError, SeqrecError
 from seqrec_cli.evaluation.evaluate import evaluate
-from seqrec_cli.models.base import Values
-from seqrec_cli.models.settings import Between
-from seqrec_cli.recommender.devices import choose_device
-from seqrec_cli.recommender.run import Record
+from seqrec_cli.kernels.devices import choose_device
+from seqrec_cli.nn.model import Values
+from seqrec_cli.nn.settings import Between
+from seqrec_cli.runs.run import Record
 from seqrec_cli.training import holdout, jobs
 from seqrec_cli.training.jobs import Job, execute
 from seqrec_cli.training.trainer import Observer

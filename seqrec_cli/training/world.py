@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel as Replica
 
 from seqrec_cli.errors import SeqrecError
-from seqrec_cli.recommender.devices import choose_device
+from seqrec_cli.kernels.devices import choose_device
 
 _RENAMED = "forward_sync_buffers"
 

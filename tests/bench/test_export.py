@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from seqrec_cli.bench import export
-from seqrec_cli.bench.document import Document, Table
+from seqrec_cli.bench.document import Document, ResultTable
 
 TEXT = "<b>a_b</b> | $5 & \\x{ *50%*"
 DOCUMENT = Document(
     title=TEXT,
     summary=TEXT,
-    tables=[Table(TEXT, ["Model", "HR@10"], [[TEXT, "0.5 ± 0.1"]], frozenset({(0, 1)}))],
+    tables=[ResultTable(TEXT, ["Model", "HR@10"], [[TEXT, "0.5 ± 0.1"]], frozenset({(0, 1)}))],
     notes=[TEXT],
     data={},
     records=[{"model": "a"}, {"model": 'b, "c"', "p": 0.25}],

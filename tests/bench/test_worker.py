@@ -10,7 +10,7 @@ import pytest
 
 from seqrec_cli.bench import plan
 from seqrec_cli.bench.measure import measure
-from seqrec_cli.recommender.run import Run
+from seqrec_cli.runs.run import Run
 from seqrec_cli.training.trainer import Observer
 from tests.logs import QUICK, quick_run, same_arrays
 

@@ -10,8 +10,8 @@ from sklearn.metrics import (
 
 from seqrec_cli.evaluation import metrics
 from seqrec_cli.evaluation.evaluate import evaluate
-from seqrec_cli.recommender.recommender import Recommender
-from seqrec_cli.recommender.scorer import MISS
+from seqrec_cli.scoring.scorer import MISS
+from seqrec_cli.serving.recommender import Recommender
 from tests.logs import dataset_of, quick_run, walks
 
 

@@ -6,8 +6,8 @@ import torch
 
 from seqrec_cli.errors import SeqrecError
 from seqrec_cli.models import BUILT_IN, model_class
-from seqrec_cli.models.base import Shape
-from seqrec_cli.models.histories import Log
+from seqrec_cli.nn.histories import Log
+from seqrec_cli.nn.model import DatasetStats
 from seqrec_cli.training.batches import Batch, Batches, training_examples
 from seqrec_cli.training.graphs import ReplayedStep
 from seqrec_cli.training.losses import Objective
@@ -37,7 +37,7 @@ def train_two_epochs(dataset, device, name, preset, changes):
     small |= {"long_window": 4, **changes}
     known = {key: value for key, value in small.items() if hasattr(kind.settings_class, key)}
     torch.manual_seed(0)
-    model = kind(dataset, kind.resolve(Shape.of(dataset), preset, known))
+    model = kind(dataset, kind.resolve(DatasetStats.of(dataset), preset, known))
     for table in model.tables().values():
         table.initialise()
     model.to(device).train()

@@ -7,7 +7,7 @@ import torch
 
 from seqrec_cli.errors import SeqrecError
 from seqrec_cli.kernels import backend
-from seqrec_cli.recommender.devices import choose_device, short_of_memory
+from seqrec_cli.kernels.devices import choose_device, short_of_memory
 from seqrec_cli.training import trainer
 from tests.logs import QUICK, dataset_of, walks
 

@@ -10,9 +10,9 @@ from torch.nn import functional
 from seqrec_cli.errors import InputError
 from seqrec_cli.kernels.recurrence import augru_reference
 from seqrec_cli.models import BUILT_IN, model_class
-from seqrec_cli.models.base import Shape
-from seqrec_cli.models.histories import Histories, Log
-from seqrec_cli.models.settings import Settings
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.nn.model import DatasetStats
+from seqrec_cli.nn.settings import Settings
 from seqrec_cli.training.batches import Batches, training_examples
 from seqrec_cli.training.losses import Objective
 from seqrec_cli.training.train import train
@@ -32,7 +32,7 @@ def small_log():
 
 def built(name, dataset, **changes):
     kind = model_class(name)
-    model = kind(dataset, kind.resolve(Shape.of(dataset), None, {"width": 6, **changes}))
+    model = kind(dataset, kind.resolve(DatasetStats.of(dataset), None, {"width": 6, **changes}))
     torch.manual_seed(0)
     with torch.no_grad():
         for weight in model.parameters():

@@ -11,11 +11,11 @@ from seqrec_cli.data.storage import unnest
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.evaluation.evaluate import evaluate
 from seqrec_cli.models import BUILT_IN, model_class
-from seqrec_cli.models.base import Shape
-from seqrec_cli.models.histories import Histories, Log
-from seqrec_cli.models.settings import Between
-from seqrec_cli.recommender.loading import load_scorer
-from seqrec_cli.recommender.run import Run
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.nn.model import DatasetStats
+from seqrec_cli.nn.settings import Between
+from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring.loading import load_scorer
 from seqrec_cli.training.batches import Batch, Batches, training_examples
 from seqrec_cli.training.losses import Objective
 from seqrec_cli.training.train import train
@@ -51,7 +51,7 @@ def untrained(variant, dataset):
     """A model with weights large enough that any wrong input changes its output."""
     kind = model_class(variant[0])
     changes = {"width": 8} if kind.is_trained else {}
-    model = kind(dataset, kind.resolve(Shape.of(dataset), variant[1], changes))
+    model = kind(dataset, kind.resolve(DatasetStats.of(dataset), variant[1], changes))
     torch.manual_seed(0)
     with torch.no_grad():
         for weight in model.parameters():
@@ -207,5 +207,5 @@ def test_its_ablations_and_search_space_are_valid_settings(variant):
         values = (span.low, span.high) if isinstance(span, Between) else span
         changes += [{name: value} for value in values]
     for change in changes:
-        settings = kind.resolve(Shape.of(dataset), variant[1], change)
+        settings = kind.resolve(DatasetStats.of(dataset), variant[1], change)
         assert change.items() <= vars(settings).items()

@@ -7,9 +7,9 @@ import torch
 from seqrec_cli.data.fields import categorical_field
 from seqrec_cli.errors import InputError
 from seqrec_cli.evaluation.evaluate import evaluate
-from seqrec_cli.models.base import Shape
 from seqrec_cli.models.flsie import Flsie, FlsieSettings
-from seqrec_cli.models.histories import Histories, Log
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.nn.model import DatasetStats
 from tests.logs import QUICK, dataset_of, quick_run, same_arrays, walks
 
 
@@ -50,7 +50,7 @@ def test_the_paper_preset_follows_the_equations(session_length):
     if session_length:
         ages = np.concatenate([np.arange(11), np.arange(3)]) % session_length
         dataset = replace(dataset, session_ages=ages.astype(np.int32))
-    settings = Flsie.resolve(Shape.of(dataset), "paper", {"width": 6, "long_window": 3})
+    settings = Flsie.resolve(DatasetStats.of(dataset), "paper", {"width": 6, "long_window": 3})
     torch.manual_seed(0)
     model = Flsie(dataset, settings).eval()
     for table in model.tables().values():
@@ -143,7 +143,7 @@ def test_settings_are_read_as_people_type_them():
 
 
 def test_the_number_of_negatives_follows_the_kind_of_loss():
-    shape = Shape.of(dataset_of(walks(users=5)))
+    shape = DatasetStats.of(dataset_of(walks(users=5)))
     assert Flsie.resolve(shape, None, {"loss": "bpr"}).negatives == 1
     assert Flsie.resolve(shape, None, {"loss": "bpr", "negatives": 4}).negatives == 4
     assert Flsie.resolve(shape, "paper", {"loss": "sampled"}).negatives == 512
@@ -152,7 +152,7 @@ def test_the_number_of_negatives_follows_the_kind_of_loss():
 @torch.no_grad()
 def test_attention_by_age_and_by_wait():
     dataset = dataset_of({"a": "ABCD"})
-    model = Flsie(dataset, Flsie.resolve(Shape.of(dataset), None, {})).eval()
+    model = Flsie(dataset, Flsie.resolve(DatasetStats.of(dataset), None, {})).eval()
     model.ids.initialise()
     model.shared_query.zero_()
     # The profile gives three times the weight to events that are 4 to 7 seconds old.
@@ -167,6 +167,8 @@ def test_attention_by_age_and_by_wait():
 
 
 def test_baskets_halve_the_epochs_and_keep_the_strong_dropout():
-    shape = Shape(4000, 4000, 400_000, has_sessions=False, has_attributes=False, has_baskets=False)
+    shape = DatasetStats(
+        4000, 4000, 400_000, has_sessions=False, has_attributes=False, has_baskets=False
+    )
     plain, baskets = (Flsie.resolve(replace(shape, has_baskets=b), None, {}) for b in (False, True))
     assert (plain.epochs, plain.dropout, baskets.epochs, baskets.dropout) == (6, 0.25, 3, 0.4)

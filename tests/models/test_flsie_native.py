@@ -7,10 +7,10 @@ import torch
 from seqrec_cli.data.dataset import Texts
 from seqrec_cli.data.fields import categorical_field
 from seqrec_cli.kernels import backend
-from seqrec_cli.models.base import Shape
 from seqrec_cli.models.flsie import Flsie
 from seqrec_cli.models.flsie_native import NativeFlsie
-from seqrec_cli.models.histories import Histories, Log
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.nn.model import DatasetStats
 from tests.logs import dataset_of, walks
 
 
@@ -30,7 +30,9 @@ def random_model(changes, is_rich=True, new_items=0):
         # From no wait at all to centuries, with many on the edge of a class.
         gaps = 500_000 * 2 ** np.random.default_rng(0).integers(34, size=(130, 40)) // 10**6 * 10**6
         dataset = replace(dataset, times=gaps.cumsum(1).flatten())
-    settings = Flsie.resolve(Shape.of(dataset), None, {"width": 8, "long_window": 20, **changes})
+    settings = Flsie.resolve(
+        DatasetStats.of(dataset), None, {"width": 8, "long_window": 20, **changes}
+    )
     trained = Texts.of(dataset.item_ids.tolist()[: dataset.item_count - new_items])
     model = Flsie(replace(dataset, item_ids=trained), settings).requires_grad_(False).eval()
     torch.manual_seed(0)

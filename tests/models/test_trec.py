@@ -6,9 +6,9 @@ from seqrec_cli.data.assemble import Histories as Events
 from seqrec_cli.data.assemble import assemble
 from seqrec_cli.errors import InputError
 from seqrec_cli.evaluation.evaluate import evaluate
-from seqrec_cli.models.base import Shape
-from seqrec_cli.models.histories import Histories, Log
 from seqrec_cli.models.trec import Audiences, Trec
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.nn.model import DatasetStats
 from seqrec_cli.training.batches import Batches, training_examples
 from seqrec_cli.training.losses import Objective
 from seqrec_cli.training.train import train
@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 
 def built(dataset, **changes):
-    model = Trec(dataset, Trec.resolve(Shape.of(dataset), None, {"width": 6, **changes}))
+    model = Trec(dataset, Trec.resolve(DatasetStats.of(dataset), None, {"width": 6, **changes}))
     torch.manual_seed(0)
     for table in model.tables().values():
         table.weight.data.normal_()

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from seqrec_cli.models.base import Shape
 from seqrec_cli.models.flsie import Flsie
-from seqrec_cli.models.histories import Histories, Log
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.nn.model import DatasetStats
 from seqrec_cli.training.batches import Batches, training_examples
 from seqrec_cli.training.losses import Objective, UnseenItems
 from tests.logs import dataset_of, quick_run, walks
@@ -33,7 +33,9 @@ def test_a_user_with_every_item_does_not_stall_training():
 def loss_and_parts(**changes):
     dataset = dataset_of(walks(users=20, items=15))
     torch.manual_seed(0)
-    model = Flsie(dataset, Flsie.resolve(Shape.of(dataset), None, {"width": 8, **changes})).eval()
+    model = Flsie(
+        dataset, Flsie.resolve(DatasetStats.of(dataset), None, {"width": 8, **changes})
+    ).eval()
     model.ids.initialise()
     log, examples = Log.of(dataset, CPU), training_examples(dataset, "")
     (batch,) = Batches(examples, dataset, 1000, None, CPU).shuffled(np.random.default_rng(0))

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from seqrec_cli.data.dataset import Texts
-from seqrec_cli.models.base import Model
-from seqrec_cli.models.layers import Table
-from seqrec_cli.models.settings import Settings
+from seqrec_cli.nn.layers import Table
+from seqrec_cli.nn.model import Model
+from seqrec_cli.nn.settings import Settings
 from seqrec_cli.training.optimizer import Optimizer
 
 TOUCHED = [[0, 1, 1], [2], [0], [0], [1, 3], [0]]

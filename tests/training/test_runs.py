@@ -10,8 +10,8 @@ from seqrec_cli.data.storage import unnest
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError, SeqrecError
 from seqrec_cli.evaluation.evaluate import evaluate
-from seqrec_cli.recommender.recommender import Recommender
-from seqrec_cli.recommender.run import Run
+from seqrec_cli.runs.run import Run
+from seqrec_cli.serving.recommender import Recommender
 from seqrec_cli.training import jobs, lineage
 from seqrec_cli.training.losses import Objective
 from seqrec_cli.training.trainer import Observer

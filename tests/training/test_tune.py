@@ -6,8 +6,8 @@ import pytest
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import SeqrecError
 from seqrec_cli.models import BUILT_IN, model_class
-from seqrec_cli.models.base import Shape
-from seqrec_cli.models.settings import Between
+from seqrec_cli.nn.model import DatasetStats
+from seqrec_cli.nn.settings import Between
 from seqrec_cli.training.trainer import Observer
 from seqrec_cli.training.tune import tune
 from tests.logs import dataset_of, walks, with_swapped
@@ -27,7 +27,7 @@ def test_the_printed_command_trains_the_best_trial(seqrec, dataset, workspace):
     flags = [word for name, value in SMALL.items() for word in ("--set", f"{name}={value}")]
     result = seqrec("tune", "fpmc", "--trials", 12, "--seed", 3, *flags, "--json").json
     first, best = result["trials"][0], result["best"]
-    defaults = vars(model_class("fpmc").resolve(Shape.of(dataset), None, SMALL))
+    defaults = vars(model_class("fpmc").resolve(DatasetStats.of(dataset), None, SMALL))
     assert first["settings"].items() <= defaults.items()
     assert "width" not in first["settings"]
     assert best["score"] > first["score"]
@@ -103,7 +103,8 @@ def test_a_search_space_holds_settings_that_the_model_accepts(dataset, name):
     for setting, span in model.search_space.items():
         for value in (span.low, span.high) if isinstance(span, Between) else span:
             assert (
-                getattr(model.resolve(Shape.of(dataset), None, {setting: value}), setting) == value
+                getattr(model.resolve(DatasetStats.of(dataset), None, {setting: value}), setting)
+                == value
             )
 
 

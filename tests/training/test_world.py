@@ -11,7 +11,7 @@ import pytest
 
 from seqrec_cli.data import storage
 from seqrec_cli.evaluation.evaluate import evaluate
-from seqrec_cli.recommender.run import Record
+from seqrec_cli.runs.run import Record
 from tests.logs import QUICK, dataset_of, quick_run, walks
 
 SETTINGS = QUICK | {"epochs": 6, "patience": 0}

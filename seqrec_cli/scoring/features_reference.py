@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.windows import Windows
-from seqrec_cli.recommender.counts import BACKWARD_WEIGHT
-from seqrec_cli.recommender.signals import (
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.windows import Windows
+from seqrec_cli.scoring.counts import BACKWARD_WEIGHT
+from seqrec_cli.scoring.signals import (
     MATCH_WINDOW,
     POPULARITY_TRAITS,
     REPEAT_WINDOW,

@@ -12,12 +12,12 @@ from seqrec_cli.data.ragged import offsets_of, ranges
 from seqrec_cli.data.storage import Array, unnest
 from seqrec_cli.errors import InputError
 from seqrec_cli.kernels import ItemIndex
-from seqrec_cli.recommender.catalogue import Catalogue
-from seqrec_cli.recommender.ids import IdLookup, some_of
-from seqrec_cli.recommender.loading import build_model, load_weights
-from seqrec_cli.recommender.run import Run
-from seqrec_cli.recommender.scorer import Scorer
-from seqrec_cli.recommender.signals import Signals
+from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring.loading import build_model, load_weights
+from seqrec_cli.scoring.scorer import Scorer
+from seqrec_cli.scoring.signals import Signals
+from seqrec_cli.serving.catalogue import Catalogue
+from seqrec_cli.serving.ids import IdLookup, some_of
 
 log = logging.getLogger(__name__)
 

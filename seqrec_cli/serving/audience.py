@@ -8,8 +8,8 @@ import torch
 
 from seqrec_cli.data.dataset import Dataset, Texts
 from seqrec_cli.data.storage import Array
-from seqrec_cli.models.histories import UNKNOWN_USER, Histories, Log
-from seqrec_cli.recommender.scorer import blocks
+from seqrec_cli.nn.histories import UNKNOWN_USER, Histories, Log
+from seqrec_cli.scoring.scorer import blocks
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from seqrec_cli.data.dataset import Repeats
 from seqrec_cli.kernels import ItemIndex, SparseRows
-from seqrec_cli.models.base import Model
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.recommender.adjust import adjust, favourites
-from seqrec_cli.recommender.features import Features, features_of
-from seqrec_cli.recommender.ranker import Ranker
-from seqrec_cli.recommender.signals import Signals
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.model import Model
+from seqrec_cli.scoring.adjust import adjust, favourites
+from seqrec_cli.scoring.features import Features, features_of
+from seqrec_cli.scoring.ranker import Ranker
+from seqrec_cli.scoring.signals import Signals
 
 MISS = torch.iinfo(torch.int64).max
 _ITEMS_PER_BLOCK = 16_384

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from seqrec_cli.models.layers import dropout
-from seqrec_cli.models.windows import Windows, distinct
+from seqrec_cli.nn.layers import dropout
+from seqrec_cli.nn.windows import Windows, distinct
 
 STARTS, ENDS = torch.tensor([5, 9, 0]), torch.tensor([7, 9, 3])
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from seqrec_cli.kernels import backend
 from seqrec_cli.kernels.checks import check_tensor
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.recommender.counts import BACKWARD_WEIGHT
-from seqrec_cli.recommender.features_reference import features_reference
-from seqrec_cli.recommender.signals import MATCH_WINDOW, REPEAT_WINDOW, Signals
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.scoring.counts import BACKWARD_WEIGHT
+from seqrec_cli.scoring.features_reference import features_reference
+from seqrec_cli.scoring.signals import MATCH_WINDOW, REPEAT_WINDOW, Signals
 
 _COUNTED_GROUPS = ("popularity", "transitions", "time")
 

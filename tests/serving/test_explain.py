@@ -52,7 +52,7 @@ def test_the_ranker_credits_the_planted_brand(shop):
 
 
 def test_too_long_a_list_is_refused(served, shop, monkeypatch):
-    monkeypatch.setattr("seqrec_cli.recommender.explain.MOST_ITEMS", 9)
+    monkeypatch.setattr("seqrec_cli.serving.explain.MOST_ITEMS", 9)
     outcome = served(shop, "--user", "42", "--explain")
     assert outcome.code == 2 and "Lower k" in outcome.err
 

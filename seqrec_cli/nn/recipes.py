@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import nn
 
-from seqrec_cli.models.base import Shape, Values
-from seqrec_cli.models.settings import Between, Settings
+from seqrec_cli.nn.model import DatasetStats, Values
+from seqrec_cli.nn.settings import Between, Settings
 
 SEARCH_SPACE: dict[str, Between | tuple[Any, ...]] = {
     "learning_rate": Between(1e-3, 3e-2, log=True),
@@ -19,7 +19,7 @@ SEARCH_SPACE: dict[str, Between | tuple[Any, ...]] = {
 _LARGEST_WHOLE_SOFTMAX = 25_000
 
 
-def short_recipe(shape: Shape, **changes: object) -> Values:
+def short_recipe(stats: DatasetStats, **changes: object) -> Values:
     """A sampled softmax over cosines, with a step size that falls to zero in a few epochs."""
     return {
         "width": 128,
@@ -32,7 +32,7 @@ def short_recipe(shape: Shape, **changes: object) -> Values:
         "epochs": 6,
         # The last epochs of a falling step size gain most, so no lull should end the run.
         "patience": 0,
-        "batch_size": shape.batch_size,
+        "batch_size": stats.batch_size,
         "optimizer": "rows",
         "learning_rate": 0.01,
         "schedule": "linear",
@@ -41,12 +41,12 @@ def short_recipe(shape: Shape, **changes: object) -> Values:
     }
 
 
-def network_recipe(shape: Shape, **changes: object) -> Values:
+def network_recipe(stats: DatasetStats, **changes: object) -> Values:
     """The short recipe for deeper models: smaller steps, and all items while they are few."""
     values: dict[str, object] = {"learning_rate": 0.005, "label_smoothing": 0.2}
-    if shape.items <= _LARGEST_WHOLE_SOFTMAX:
+    if stats.items <= _LARGEST_WHOLE_SOFTMAX:
         values |= {"loss": "softmax", "optimizer": "adamw"}
-    return short_recipe(shape, **values | changes)
+    return short_recipe(stats, **values | changes)
 
 
 def paper_preset(**changes: object) -> dict[str, Values]:

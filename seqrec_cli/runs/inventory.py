@@ -12,7 +12,7 @@ from seqrec_cli.data import storage
 from seqrec_cli.data.workspace import Kind, Workspace
 from seqrec_cli.errors import InputError
 from seqrec_cli.models import model_class, model_names
-from seqrec_cli.recommender.run import Record
+from seqrec_cli.runs.run import Record
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +36,16 @@ def of_workspace(workspace: Workspace) -> dict[str, Any]:
 
 def of_model(name: str, workspace: Workspace, data: str | None = None) -> dict[str, Any]:
     """Defaults follow the data, so these are for a dataset: by default the one prepared last."""
-    from seqrec_cli.models.base import Shape
-    from seqrec_cli.models.settings import SCORER_SETTINGS
+    from seqrec_cli.nn.model import DatasetStats
+    from seqrec_cli.nn.settings import SCORER_SETTINGS
 
     model = model_class(name)
     dataset = workspace.load_dataset(data) if data or workspace.latest("dataset") else None
-    middling = Shape(
+    middling = DatasetStats(
         20_000, 10_000, 200_000, has_sessions=False, has_attributes=True, has_baskets=False
     )
-    shape = middling if dataset is None else Shape.of(dataset)
-    defaults = model.resolve(shape, None, {})
+    stats = middling if dataset is None else DatasetStats.of(dataset)
+    defaults = model.resolve(stats, None, {})
     settings = {
         each.name: {
             "default": getattr(defaults, each.name),
@@ -56,8 +56,8 @@ def of_model(name: str, workspace: Workspace, data: str | None = None) -> dict[s
         if model.is_trained or each.name in SCORER_SETTINGS
     }
     presets = {}
-    for preset in model.presets(shape):
-        values = vars(model.resolve(shape, preset, {}))
+    for preset in model.presets(stats):
+        values = vars(model.resolve(stats, preset, {}))
         presets[preset] = {key: values[key] for key in values if values[key] != vars(defaults)[key]}
     return {
         "model": model.name,

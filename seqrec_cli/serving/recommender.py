@@ -17,18 +17,18 @@ from seqrec_cli.data.choices import Reading, Source
 from seqrec_cli.data.storage import Array
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError, unknown
-from seqrec_cli.models.histories import UNKNOWN_USER, Histories
-from seqrec_cli.recommender import export, new_items
-from seqrec_cli.recommender.audience import Audience, visitor
-from seqrec_cli.recommender.catalogue import Catalogue
-from seqrec_cli.recommender.devices import choose_device
-from seqrec_cli.recommender.explain import Explanation, explain
-from seqrec_cli.recommender.ids import as_texts, some_of
-from seqrec_cli.recommender.loading import Stage, load_scorer
-from seqrec_cli.recommender.results import Block, Recommendations
-from seqrec_cli.recommender.run import Run
-from seqrec_cli.recommender.scorer import Scorer
-from seqrec_cli.recommender.searches import ItemSearches
+from seqrec_cli.kernels.devices import choose_device
+from seqrec_cli.nn.histories import UNKNOWN_USER, Histories
+from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring.loading import Stage, load_scorer
+from seqrec_cli.scoring.scorer import Scorer
+from seqrec_cli.serving import export, new_items
+from seqrec_cli.serving.audience import Audience, visitor
+from seqrec_cli.serving.catalogue import Catalogue
+from seqrec_cli.serving.explain import Explanation, explain
+from seqrec_cli.serving.ids import as_texts, some_of
+from seqrec_cli.serving.results import Block, Recommendations
+from seqrec_cli.serving.searches import ItemSearches
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ class Recommender:
         """With a log of what known and new users did since; it is read as `prepare` reads one."""
         with _needing_readers("events"):
             from seqrec_cli.data.updates import read_like
-            from seqrec_cli.recommender.events import merged
+            from seqrec_cli.serving.events import merged
 
         dataset = self.run.dataset
         news = read_like(dataset, events, **reading)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from seqrec_cli import kernels
 from seqrec_cli.data.dataset import Field, Texts
-from seqrec_cli.models.windows import Windows, distinct
+from seqrec_cli.nn.windows import Windows, distinct
 
 
 class Table(nn.Module):

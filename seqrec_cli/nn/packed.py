@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seqrec_cli.models.layers import dropout
-from seqrec_cli.models.windows import Windows
+from seqrec_cli.nn.layers import dropout
+from seqrec_cli.nn.windows import Windows
 
 # Bounds the memory of scoring many long windows.
 _LOGITS_AT_ONCE = 1 << 23

@@ -13,8 +13,8 @@ import numpy as np
 
 from seqrec_cli.data.storage import atomic_path
 from seqrec_cli.errors import InputError
-from seqrec_cli.recommender.catalogue import Catalogue
-from seqrec_cli.recommender.results import SCORE_FORMAT, Block
+from seqrec_cli.serving.catalogue import Catalogue
+from seqrec_cli.serving.results import SCORE_FORMAT, Block
 
 Format = Literal["csv", "jsonl", "parquet"]
 # Per item: the text before its score, and after it.

@@ -9,10 +9,10 @@ from torch import Tensor
 from seqrec_cli.errors import InputError
 from seqrec_cli.kernels import SparseRows
 from seqrec_cli.models.flsie import Flsie
-from seqrec_cli.models.histories import Histories, Log
-from seqrec_cli.recommender.catalogue import Catalogue
-from seqrec_cli.recommender.results import Recommendations
-from seqrec_cli.recommender.scorer import Scorer
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.scoring.scorer import Scorer
+from seqrec_cli.serving.catalogue import Catalogue
+from seqrec_cli.serving.results import Recommendations
 
 MOST_ITEMS = 1000
 EVENTS_TRIED = 25

@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.errors import InputError, unknown
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.layers import Table
-from seqrec_cli.models.settings import SCORER_SETTINGS, Between, Settings
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.layers import Table
+from seqrec_cli.nn.settings import SCORER_SETTINGS, Between, Settings
 
 Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Shape:
+class DatasetStats:
     """All that a default may depend on. It is measured on training events."""
 
     users: int
@@ -92,22 +92,22 @@ class Model(nn.Module):
         raise NotImplementedError
 
     @classmethod
-    def defaults(cls, shape: Shape) -> Values:
-        """The settings in which this model differs from the class's own, for data of this shape."""
+    def defaults(cls, stats: DatasetStats) -> Values:
+        """The settings in which this model differs from the class's own, for data like this."""
         return {}
 
     @classmethod
-    def presets(cls, shape: Shape) -> Mapping[str, Values]:
+    def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
         """Named changes to the defaults."""
         return {}
 
     @classmethod
-    def resolve(cls, shape: Shape, preset: str | None, changes: Values) -> Settings:
+    def resolve(cls, stats: DatasetStats, preset: str | None, changes: Values) -> Settings:
         """The defaults, then the preset, then the user's changes."""
-        presets = {"default": {}, **cls.presets(shape)}
+        presets = {"default": {}, **cls.presets(stats)}
         if preset is not None and preset not in presets:
             raise unknown(f"{cls.name} preset", preset, presets)
-        values = {**cls.defaults(shape), **presets[preset or "default"]}
+        values = {**cls.defaults(stats), **presets[preset or "default"]}
         usual, settings = (
             cls.settings_class.parse(each) for each in (values, values | {**changes})
         )

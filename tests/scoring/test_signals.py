@@ -10,12 +10,12 @@ import torch
 from seqrec_cli.data.dataset import MICROSECONDS_PER_DAY as DAY
 from seqrec_cli.data.fields import categorical_field
 from seqrec_cli.kernels import backend
-from seqrec_cli.models.histories import Histories, Log
-from seqrec_cli.recommender.adjust import adjust, favourites
-from seqrec_cli.recommender.counts import count
-from seqrec_cli.recommender.features import features_of
-from seqrec_cli.recommender.ranker import Ranker
-from seqrec_cli.recommender.signals import Signals
+from seqrec_cli.nn.histories import Histories, Log
+from seqrec_cli.scoring.adjust import adjust, favourites
+from seqrec_cli.scoring.counts import count
+from seqrec_cli.scoring.features import features_of
+from seqrec_cli.scoring.ranker import Ranker
+from seqrec_cli.scoring.signals import Signals
 from tests.logs import dataset_of, walks
 
 CPU = torch.device("cpu")

@@ -11,8 +11,8 @@ import numpy as np
 from seqrec_cli.data.dataset import Dataset, Field, Texts
 from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError, unknown
-from seqrec_cli.recommender.ids import IdLookup, as_texts, some_of
-from seqrec_cli.recommender.results import Block, Recommendations, Scored
+from seqrec_cli.serving.ids import IdLookup, as_texts, some_of
+from seqrec_cli.serving.results import Block, Recommendations, Scored
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seqrec_cli.data.dataset import Dataset, Targets
 from seqrec_cli.kernels.checks import check_tensor
-from seqrec_cli.models.windows import Windows
+from seqrec_cli.nn.windows import Windows
 
 UNKNOWN_USER = -1
 

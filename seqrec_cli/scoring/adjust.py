@@ -6,10 +6,10 @@ from torch import Tensor
 from seqrec_cli.kernels import SparseRows, backend
 from seqrec_cli.kernels.checks import check_tensor
 from seqrec_cli.kernels.sparse import ValidRows
-from seqrec_cli.models.histories import Histories
-from seqrec_cli.models.windows import Windows
-from seqrec_cli.recommender.counts import BACKWARD_WEIGHT
-from seqrec_cli.recommender.signals import REPEAT_WINDOW, TERM_WINDOW, Signals
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.windows import Windows
+from seqrec_cli.scoring.counts import BACKWARD_WEIGHT
+from seqrec_cli.scoring.signals import REPEAT_WINDOW, TERM_WINDOW, Signals
 
 _NO_TERM: tuple[Tensor | float | None, ...] = (None, None, None, None, 0, 0, None, 0)
 

@@ -12,10 +12,10 @@ from seqrec_cli.data.dataset import Dataset, Texts
 from seqrec_cli.data.ragged import offsets_of, owners_of, ranges
 from seqrec_cli.data.storage import Array
 from seqrec_cli.data.updates import Events
-from seqrec_cli.models.histories import UNKNOWN_USER, Log
-from seqrec_cli.recommender.audience import Audience, Group
-from seqrec_cli.recommender.catalogue import Catalogue
-from seqrec_cli.recommender.ids import IdLookup, some_of
+from seqrec_cli.nn.histories import UNKNOWN_USER, Log
+from seqrec_cli.serving.audience import Audience, Group
+from seqrec_cli.serving.catalogue import Catalogue
+from seqrec_cli.serving.ids import IdLookup, some_of
 
 log = logging.getLogger(__name__)
 

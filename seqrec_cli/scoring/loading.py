@@ -10,11 +10,11 @@ from seqrec_cli.data.dataset import Dataset, Repeats
 from seqrec_cli.data.storage import Array, unnest
 from seqrec_cli.errors import InputError, unknown
 from seqrec_cli.models import model_class
-from seqrec_cli.models.base import Model
-from seqrec_cli.recommender.ranker import Ranker
-from seqrec_cli.recommender.run import Run
-from seqrec_cli.recommender.scorer import Scorer, index_of
-from seqrec_cli.recommender.signals import Signals
+from seqrec_cli.nn.model import Model
+from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring.ranker import Ranker
+from seqrec_cli.scoring.scorer import Scorer, index_of
+from seqrec_cli.scoring.signals import Signals
 
 Stage = Literal["model", "transitions", "ranker"]
 

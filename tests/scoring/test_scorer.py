@@ -6,11 +6,11 @@ import torch
 
 from seqrec_cli.evaluation.evaluate import HeldOut, evaluate
 from seqrec_cli.kernels import ItemIndex, active
-from seqrec_cli.models.histories import Log
-from seqrec_cli.recommender import counts
-from seqrec_cli.recommender import scorer as scoring
-from seqrec_cli.recommender.loading import load_scorer
-from seqrec_cli.recommender.scorer import MISS
+from seqrec_cli.nn.histories import Log
+from seqrec_cli.scoring import counts
+from seqrec_cli.scoring import scorer as scoring
+from seqrec_cli.scoring.loading import load_scorer
+from seqrec_cli.scoring.scorer import MISS
 from seqrec_cli.training.train import train
 from tests.logs import dataset_of, quick_run, walks
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from seqrec_cli.models.packed import Attention, maximum, prefixes
-from seqrec_cli.models.windows import Windows
+from seqrec_cli.nn.packed import Attention, maximum, prefixes
+from seqrec_cli.nn.windows import Windows
 
 
 def windows_of(lengths, padded):
@@ -20,7 +20,7 @@ def live_part(windows, per_token):
 @pytest.mark.parametrize("padded", [False, True])
 @pytest.mark.parametrize("logits_at_once", [1, 10_000])
 def test_attention_stays_within_each_window(lengths, causal, padded, logits_at_once, monkeypatch):
-    monkeypatch.setattr("seqrec_cli.models.packed._LOGITS_AT_ONCE", logits_at_once)
+    monkeypatch.setattr("seqrec_cli.nn.packed._LOGITS_AT_ONCE", logits_at_once)
     torch.manual_seed(0)
     inputs = torch.randn(3, sum(lengths), 6, requires_grad=True)
     windows = windows_of(lengths, padded)

@@ -1,0 +1,1 @@
+"""What models share: the base class, settings, embeddings, ragged windows and layers."""

@@ -1,1 +1,0 @@
-"""From a trained model to ranked items: one scoring path for `eval` and `recommend`."""

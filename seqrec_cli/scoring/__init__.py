@@ -1,0 +1,1 @@
+"""Candidate sources, feature groups, the re-ranker, and the one scorer."""

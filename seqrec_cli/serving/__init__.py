@@ -1,0 +1,1 @@
+"""The Recommender: ids and filters, fresh events, cold start, explanations and exports."""
