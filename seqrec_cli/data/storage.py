@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,9 @@ from numpy.typing import NDArray
 
 from seqrec_cli.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+_OWN_CHECKSUM = "manifest_checksum"
 
 Array = NDArray[Any]
 
@@ -39,11 +41,32 @@ def atomic_path(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def checksum(path: Path) -> int:
+def _file_checksum(path: Path) -> int:
     total = 0
     with path.open("rb") as file:
         for block in iter(partial(file.read, 1 << 20), b""):
             total = zlib.crc32(block, total)
+    return total
+
+
+def _json_checksum(manifest: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest).encode())
+
+
+def _write_array(path: Path, array: Array) -> int:
+    """Write an .npy file, and return the checksum of the bytes that it should hold."""
+    total = 0
+    with path.open("wb") as file:
+
+        def write(block: bytes) -> None:
+            nonlocal total
+            total = zlib.crc32(block, total)
+            file.write(block)
+
+        # Given the file itself, NumPy writes through C's stdio and misses a failed last block.
+        np.save(SimpleNamespace(write=write), array, allow_pickle=False)
+        file.flush()
+        os.fsync(file.fileno())
     return total
 
 
@@ -52,17 +75,18 @@ def save(folder: Path, facts: Mapping[str, Any], arrays: Mapping[str, Array]) ->
     generation = folder / f"arrays-{uuid.uuid4().hex[:12]}"
     generation.mkdir(parents=True)
     try:
-        checksums = {}
-        for name, array in arrays.items():
-            path = generation / f"{name}.npy"
-            with path.open("wb") as file:
-                np.save(file, array, allow_pickle=False)
-                file.flush()
-                os.fsync(file.fileno())
-            checksums[name] = checksum(path)
-        manifest = {"format": FORMAT_VERSION, "arrays": generation.name, "checksums": checksums}
+        checksums = {
+            name: _write_array(generation / f"{name}.npy", array) for name, array in arrays.items()
+        }
+        manifest = {
+            **facts,
+            "format": FORMAT_VERSION,
+            "arrays": generation.name,
+            "checksums": checksums,
+        }
+        manifest[_OWN_CHECKSUM] = _json_checksum(manifest)
         with atomic_path(folder / MANIFEST) as draft:
-            draft.write_text(json.dumps(manifest | dict(facts), indent=1), encoding="utf-8")
+            draft.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     except BaseException:
         # Ctrl-C can arrive after the rename, when these arrays are already the live ones.
         if not (exists(folder) and generation.name.encode() in (folder / MANIFEST).read_bytes()):
@@ -84,6 +108,7 @@ def damaged(folder: Path, cause: object) -> InputError:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """The facts that were saved, with their "format"."""
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         is_newer = manifest["format"] > FORMAT_VERSION
@@ -94,6 +119,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"{folder} has format {manifest['format']}, and this seqrec reads up to "
             f"{FORMAT_VERSION}. Upgrade seqrec to open it."
         )
+    # Format 1 stored no checksum. One that is present counts, in case "format" is what changed.
+    stored = manifest.pop(_OWN_CHECKSUM, None)
+    if (stored is not None or manifest["format"] != 1) and stored != _json_checksum(manifest):
+        raise damaged(folder, f"{MANIFEST} fails its checksum")
     return manifest
 
 
@@ -113,7 +142,7 @@ def _map_arrays(generation: Path, checksums: Mapping[str, int]) -> dict[str, Arr
     arrays = {}
     for name, expected in checksums.items():
         path = generation / f"{name}.npy"
-        if checksum(path) != expected:
+        if _file_checksum(path) != expected:
             raise ValueError(f"{path.name} fails its checksum")
         arrays[name] = np.asarray(np.load(path, mmap_mode="c", allow_pickle=False))
     return arrays

@@ -44,16 +44,34 @@ class Workspace:
         return sorted(manifest.parent.name for manifest in manifests)
 
     def latest(self, kind: Kind) -> str | None:
-        pointer = self.root / f"latest-{kind}"
-        return pointer.read_text(encoding="utf-8").strip() if pointer.is_file() else None
+        """The default dataset or run. None if there is none, or its pointer file is damaged."""
+        try:
+            name = self._pointer(kind).read_text(encoding="utf-8").strip()
+        except (OSError, UnicodeDecodeError):
+            return None
+        return name if name in self.names(kind) else None
 
     def mark_latest(self, kind: Kind, name: str) -> None:
-        with storage.atomic_path(self.root / f"latest-{kind}") as draft:
+        pointer = self._pointer(kind)
+        if pointer.is_dir():
+            raise InputError(
+                f"The {kind} {name} is stored, but cannot become the default: {pointer} is a "
+                "folder. Delete that folder."
+            )
+        with storage.atomic_path(pointer) as draft:
             draft.write_text(name, encoding="utf-8")
+
+    def _pointer(self, kind: Kind) -> Path:
+        return self.root / f"latest-{kind}"
 
     def find(self, kind: Kind, name: str | None = None) -> Path:
         """The folder of a dataset or run that exists; the latest when no name is given."""
         name = self.latest(kind) if name is None else name
+        if name is None and self._pointer(kind).exists():
+            raise InputError(
+                f"{self._pointer(kind)} is damaged, or names a {kind} that was deleted. Name a "
+                f"{kind} from `seqrec list`, or write its name in that file. {_HOW_TO_MAKE[kind]}"
+            )
         if name is None:
             raise InputError(f"There is no finished {kind} in {self.root}. {_HOW_TO_MAKE[kind]}")
         if name not in self.names(kind):

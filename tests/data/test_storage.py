@@ -1,4 +1,6 @@
 import json
+import resource
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -39,6 +41,69 @@ def test_a_failed_save_leaves_the_earlier_content(folder):
     assert manifest["note"] == "first"
     assert arrays["numbers"].sum() == 499_500
     assert len(list(folder.iterdir())) == 2
+
+
+@contextmanager
+def file_size_limit(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+# The array's file has 16,128 bytes, and the manifest over 20,000.
+@pytest.mark.parametrize(
+    ("limit", "note"),
+    [(0, ""), (100, ""), (8192, ""), (16_127, ""), (20_000, "x" * 20_000)],
+    ids=["nothing", "header", "middle", "last byte", "manifest"],
+)
+def test_a_short_write_is_an_error_that_leaves_the_earlier_content(folder, limit, note):
+    with pytest.raises(OSError, match="too large"), file_size_limit(limit):
+        storage.save(folder, {"note": note}, {"numbers": np.ones(2000)})
+    manifest, arrays = storage.load(folder)
+    assert (manifest["note"], len(arrays["numbers"])) == ("first", 1000)
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_a_short_write_leaves_the_pointer(workspace):
+    workspace.save_dataset(dataset_of(walks(20)))
+    with pytest.raises(OSError, match="too large"), file_size_limit(2):
+        workspace.mark_latest("dataset", "another")
+    assert workspace.latest("dataset") == "log"
+    assert not list(workspace.root.glob(".*"))
+
+
+def test_no_changed_bit_of_a_manifest_changes_what_is_read(folder):
+    path = folder / "manifest.json"
+    content, expected = path.read_bytes(), storage.read_manifest(folder)
+    for place in range(len(content)):
+        for bits in (1, 2, 3, 32, 128):  # 3 turns format 2 into format 1
+            changed = bytearray(content)
+            changed[place] ^= bits
+            path.write_bytes(changed)
+            with suppress(InputError):
+                assert storage.read_manifest(folder) == expected
+
+
+def test_a_manifest_of_format_1_needs_no_checksum(folder):
+    manifest = storage.read_manifest(folder) | {"format": 1}
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    assert storage.load(folder)[0] == manifest
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\xfe\x00", b"a\x00b", b"../up", b"deleted", None])
+@pytest.mark.parametrize(("kind", "command"), [("run", ["eval"]), ("dataset", ["train", "pop"])])
+def test_a_damaged_pointer_is_named_and_list_still_works(seqrec, workspace, kind, command, content):
+    workspace.save_dataset(dataset_of(walks(20)))
+    pointer = workspace.root / f"latest-{kind}"
+    pointer.unlink(missing_ok=True)
+    pointer.mkdir() if content is None else pointer.write_bytes(content)
+    outcome = seqrec(*command)
+    assert outcome.code == 2 and f"latest-{kind} is damaged" in outcome.err
+    assert seqrec("list", "--json").json["datasets"][0]["dataset"] == "log"
+    assert seqrec("list", "flsie").code == 0
 
 
 def test_open_arrays_outlive_a_replacement(folder):
