@@ -29,7 +29,7 @@ def train(
     ] = False,
     from_run: Annotated[
         str | None,
-        Option(metavar="RUN", help="Start from this run's weights and settings, matched by id."),
+        Option(metavar="RUN", help="Warm-start from this run, and train on all events."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -68,15 +68,6 @@ def without_holdout(dataset: Dataset) -> Dataset:
     return replace(dataset, split=_training_up_to(dataset, dataset.split, nothing, nothing))
 
 
-def keeping_targets(dataset: Dataset, eligible: Array, parent: str) -> Dataset:
-    """The dataset with only those targets that are `eligible`, being new since the parent run."""
-    split = replace(dataset.split, details={**dataset.split.details, "new_since": parent})
-    valid, test = (each.take(eligible[each.events]) for each in (split.valid, split.test))
-    if split.kind == "time":
-        return replace(dataset, split=replace(split, valid=valid, test=test))
-    return replace(dataset, split=_training_up_to(dataset, split, valid, test))
-
-
 def _training_up_to(dataset: Dataset, split: Split, valid: Targets, test: Targets) -> Split:
     train_ends = dataset.offsets[1:].copy()
     for targets in (valid, test):

@@ -15,22 +15,22 @@ from seqrec_cli import kernels, versions
 from seqrec_cli.data.dataset import Dataset, Repeats
 from seqrec_cli.data.storage import nest, unnest
 from seqrec_cli.data.workspace import Workspace
-from seqrec_cli.errors import InputError, SeqrecError
+from seqrec_cli.errors import SeqrecError
 from seqrec_cli.kernels.devices import short_of_memory
 from seqrec_cli.models import model_class
 from seqrec_cli.nn.model import DatasetStats, Model, Values
 from seqrec_cli.nn.settings import Settings
 from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.scoring.loading import repeat_policy
-from seqrec_cli.training import holdout, lineage, memory
+from seqrec_cli.training import holdout, memory, warm_start
 from seqrec_cli.training.batches import training_examples
+from seqrec_cli.training.code_digest import code_digest
 from seqrec_cli.training.second_stage import copy_second_stage, fit_second_stage
 from seqrec_cli.training.trainer import Observer, fit_network
 from seqrec_cli.training.world import World
 
 log = logging.getLogger(__name__)
 
-FEWEST_FRESH_TARGETS = 500
 _SECOND_STAGE_SETTINGS = ("transitions", "ranker", "candidates")
 
 
@@ -42,7 +42,8 @@ class Job:
     preset: str | None
     seed: int
     repeats: Repeats
-    parent: Run | None = None  # whose weights to start from
+    code: str  # the digest of the model's code
+    parent: Run | None = None  # the run to warm-start from
     refits: Run | None = None  # the validated run to repeat on all events
 
     @classmethod
@@ -59,34 +60,28 @@ class Job:
     ) -> "Job":
         """Check every choice, so that a mistake is reported before anything is written."""
         kind, changes = model_class(model), changes or {}
+        code = code_digest([kind])
         if parent is not None:
-            if parent.record.model != kind.name or not parent.record.finished:
-                raise InputError(
-                    f"--from-run needs a finished {kind.name} run, and {parent.name} is not one. "
-                    "`seqrec list` shows the runs."
-                )
-            if preset is None and kind.is_trained:
-                preset, changes = parent.record.preset, {**parent.record.settings, **changes}
+            changes = {**warm_start.inherited_settings(parent, kind, preset), **changes}
+            preset = preset or parent.record.preset
         settings = kind.resolve(DatasetStats.of(dataset), preset, changes)
-        if parent is not None and settings.width != parent.record.settings["width"]:
-            raise InputError(
-                f"The weights of {parent.name} have width {parent.record.settings['width']}. "
-                "Keep that width, or train without --from-run."
-            )
+        policy = repeat_policy(dataset, repeats, (parent.record if parent else dataset).repeats)
+        if parent is not None:
+            warm_start.check(parent, dataset, settings, policy)
         split = holdout.predicting(dataset, settings.predict)
         with torch.random.fork_rng([]):
             kind(split, settings)
         if kind.is_trained:
             training_examples(split, settings.predict, not kind.reads_history)
-        policy = repeat_policy(dataset, repeats, (parent.record if parent else dataset).repeats)
-        return cls(kind, dataset, settings, preset, seed, policy, parent)
+        return cls(kind, dataset, settings, preset, seed, policy, code, parent)
 
     def key(self, device: torch.device) -> str:
+        """Equal for jobs that do the same work; up to its dash, for those with the same network."""
         network = asdict(self.settings)
         second_stage = [network.pop(name) for name in _SECOND_STAGE_SETTINGS]
         sources = [run and run.record.key for run in (self.parent, self.refits)]
         work = [self.model.name, self.dataset.fingerprint, network, self.seed, self.repeats]
-        work += [sources, device.type, versions.__version__]
+        work += [sources, device.type, self.code]
         digests = (hashlib.sha256(json.dumps(part).encode()) for part in (work, second_stage))
         return "-".join(digest.hexdigest()[:16] for digest in digests)
 
@@ -178,23 +173,12 @@ def _new_run(job: Job, workspace: Workspace, name: str, world: World) -> Run:
         versions=versions.installed(),
         device=torch.cuda.get_device_name() if world.device.type == "cuda" else "cpu",
     )
-    arrays = {}
     if job.parent is not None:
-        learned = lineage.learned_by(job.parent)
-        arrays, record.parent = nest("learned", learned), job.parent.name
-        dataset = holdout.keeping_targets(
-            dataset, lineage.fresh_events(dataset, learned), job.parent.name
+        record.parent = job.parent.name
+        record.no_holdout = (
+            "--from-run trained it on all events, so none is left to test on. "
+            "Train without --from-run to measure accuracy."
         )
-        if (fresh := len(dataset.split.valid)) < FEWEST_FRESH_TARGETS:
-            record.no_holdout = (
-                f"only {fresh} validation targets were new since {record.parent}, and "
-                f"{FEWEST_FRESH_TARGETS} are needed, so it trained on all events. "
-                "Train without --from-run to measure accuracy."
-            )
-            log.info(
-                f"Only {fresh} validation targets are new since {record.parent}. This run trains "
-                "on all events, for no more epochs than that run, and keeps its ranker if it fits."
-            )
     if job.refits is not None:
         record.no_holdout = (
             "--refit trained it on all events, so none is left to test on. "
@@ -202,7 +186,7 @@ def _new_run(job: Job, workspace: Workspace, name: str, world: World) -> Run:
         )
     if record.no_holdout:
         dataset = holdout.without_holdout(dataset)
-    return Run(workspace.folder("run", name), record, dataset, arrays)
+    return Run(workspace.folder("run", name), record, dataset)
 
 
 def _adopt_network(run: Run, workspace: Workspace) -> None:
@@ -224,18 +208,17 @@ def _train(job: Job, run: Run, world: World, observer: Observer) -> None:
             "seqrec again with a C++ compiler on the PATH, and leave SEQREC_KERNELS unset."
         )
     memory.keep_freed_memory()
-    # With no validation of its own, a run takes over what an earlier one chose.
-    teacher = (job.refits or job.parent) if record.no_holdout else None
-    last_epoch = min(teacher.record.best_epoch, settings.epochs) if teacher else None
-    start_from = partial(lineage.copy_weights, job.parent) if job.parent else None
+    last_epoch = job.refits.record.best_epoch if job.refits else None
+    start_from = partial(warm_start.copy_weights, job.parent) if job.parent else None
     fit_network(run, world, observer, last_epoch, start_from)
 
     began = time.perf_counter()
     if world.writes and (settings.transitions or settings.ranker != "off"):
-        if teacher is None:
-            fit_second_stage(run, world.device)
+        # A run on all events has no validation targets to fit a second stage on.
+        if source := job.refits or job.parent:
+            copy_second_stage(source, run)
         else:
-            copy_second_stage(teacher, run)
+            fit_second_stage(run, world.device)
     record.finished = True
     record.seconds = record.network_seconds + time.perf_counter() - began
     record.peak_memory = max(record.peak_memory, memory.peak_bytes())

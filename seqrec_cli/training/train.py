@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.data.workspace import Workspace
+from seqrec_cli.models import BUILT_IN
 from seqrec_cli.nn.model import Values
-from seqrec_cli.runs.run import Run
+from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.training.jobs import Job, execute, find_run
 from seqrec_cli.training.trainer import Observer
-from seqrec_cli.training.world import join
+from seqrec_cli.training.world import World, join
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +48,14 @@ def train(
             parent=parent,
         )
         log.info(f"Training {job.model.name} on the dataset {dataset.name} ({world.device}).")
+        first = _resumable(job, workspace, world) if resume else job
         earlier = (
-            find_run(workspace, dataset.name, job.key(world.device), finished=not resume)
+            find_run(workspace, dataset.name, first.key(world.device), finished=not resume)
             if resume or refit
             else None
         )
         if resume and earlier is None:
-            log.info("There is no checkpoint with these settings yet, so training starts afresh.")
+            log.info("No checkpoint has this data, settings and code, so training starts afresh.")
 
         def finish(job: Job, reuse: bool) -> Run:
             run = execute(job, workspace, world, reuse=reuse, observer=observer)
@@ -61,8 +63,22 @@ def train(
                 workspace.mark_latest("run", run.name)
             return run
 
-        run = finish(job, reuse=earlier is not None)
+        run = finish(first, reuse=earlier is not None)
         if refit and not run.record.no_holdout:
             log.info(f"Training again on all events, as the run {run.name} was trained.")
             run = finish(replace(job, refits=run), reuse=resume)
     return run
+
+
+def _resumable(job: Job, workspace: Workspace, world: World) -> Job:
+    """The job, keyed as release 0.1.0 keyed it if that release left it unfinished.
+
+    That release stored its version in place of a code digest, which identifies the code of a
+    built-in model only. The run keeps that key, so nothing reuses it once it has finished.
+    """
+    if job.model.name in BUILT_IN and job.parent is None:
+        released = replace(job, code="0.1.0")
+        name = find_run(workspace, job.dataset.name, released.key(world.device))
+        if name and not Record.read(workspace.folder("run", name)).finished:
+            return released
+    return job

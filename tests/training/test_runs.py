@@ -12,8 +12,8 @@ from seqrec_cli.errors import InputError, SeqrecError
 from seqrec_cli.evaluation.evaluate import evaluate
 from seqrec_cli.runs.run import Run
 from seqrec_cli.serving.recommender import Recommender
-from seqrec_cli.training import jobs, lineage
 from seqrec_cli.training.losses import Objective
+from seqrec_cli.training.train import train
 from seqrec_cli.training.trainer import Observer
 from tests.logs import dataset_of, quick_run, same_arrays, walks
 
@@ -114,30 +114,57 @@ def test_weights_follow_ids_to_a_newer_log(dataset):
     inherited = child.arrays["weights.ids.weight"][rows]
     np.testing.assert_allclose(inherited, parent.arrays["weights.ids.weight"], atol=1e-5)
     assert same_arrays(child, parent, "ranker")
-    assert child.record.epochs_done == parent.record.best_epoch
-    with pytest.raises(InputError, match="only 1 validation targets were new"):
-        evaluate(child)
 
 
-@pytest.mark.parametrize("timed", [True, False])
-def test_no_ancestor_has_learned_a_target(timed, monkeypatch):
-    monkeypatch.setattr(jobs, "FEWEST_FRESH_TARGETS", 1)
-    settings = {"epochs": 1, "ranker": "off"}
-    grandparent = quick_run(dataset_of({"a": "ABCDE", "b": "ABCDE"}, timed), settings, refit=True)
-    parent = quick_run(
-        dataset_of({"y": "A", "z": "A", "c": "ABCDE"}, timed), settings, from_run=grandparent
-    )
-    newest = dataset_of({"a": "ABCDE", "b": "ABCDEF", "c": "ABCDEF"}, timed)
-    split = quick_run(newest, settings, from_run=parent).dataset.split
-    assert split.valid.events.tolist() == [15]
-    assert split.test.events.tolist() == [10, 16]
-    assert split.train_ends.tolist() == [5, 10, 15]
+@pytest.mark.parametrize(("split", "refit"), [("last", False), ("time", True)])
+def test_a_warm_start_learns_every_new_event_and_keeps_the_ranker(workspace, split, refit):
+    histories = walks(600)
+    parent = quick_run(dataset_of(histories, timed=True, split=split), {"ranker": "on"})
+    # Only the two events that a split would hold out show that "jam" follows "toast".
+    newer = {user: [*items, "toast", "jam"] for user, items in histories.items()}
+    child = quick_run(dataset_of(newer, timed=True, split=split), from_run=parent, refit=refit)
+    assert workspace.latest("run") == child.name == "flsie-log-2"
+    assert len(child.dataset.training_events()) == 6000
+    assert child.record.has_ranker and same_arrays(child, parent, "ranker")
+    network = Recommender.load(stage="model", repeats="exclude")
+    assert network.recommend(history=["3", "toast"]).ids[0] == "jam"
+    with pytest.raises(InputError, match="--from-run trained it on all events"):
+        evaluate()
 
 
-def test_buying_an_item_again_later_is_a_new_event():
-    parent = quick_run(dataset_of({"a": "ABCD"}, timed=True), {"epochs": 1})
-    fresh = lineage.fresh_events(dataset_of({"a": "ABCDA"}, timed=True), lineage.learned_by(parent))
-    assert fresh.tolist() == [False, False, False, True, True]
+def test_a_warm_start_takes_the_parents_epochs_unless_told(dataset):
+    parent = quick_run(dataset, {"epochs": 1, "ranker": "off"})
+    assert train("flsie", dataset, from_run=parent).record.epochs_done == 1
+    assert train("flsie", dataset, from_run=parent, settings={"epochs": 2}).record.epochs_done == 2
+    with pytest.raises(InputError, match="Add --set ranker=off"):
+        quick_run(dataset, {"ranker": "on"}, from_run=parent)
+
+
+def test_a_model_with_no_weights_keeps_its_ranker_too(dataset):
+    parent = train("pop", dataset, settings={"ranker": "on"})
+    assert same_arrays(train("pop", dataset, from_run=parent), parent, "ranker")
+
+
+@pytest.mark.parametrize(
+    ("newer", "is_refused"),
+    [
+        (lambda log: dict(list(log.items())[:5]), True),  # a day's customers
+        (lambda log: {user: items[-2:] for user, items in log.items()}, True),  # everyone's day
+        (lambda log: walks(40, seed=1), True),  # the next month alone
+        (lambda log: {user: [*items[3:], 1, 2] for user, items in log.items()}, False),
+        (lambda log: {user: items for user, items in log.items() if user != 99}, False),
+        (lambda log: {f"{user}.0": items for user, items in log.items()}, False),
+    ],
+)
+def test_a_warm_start_needs_most_of_the_parents_log(workspace, newer, is_refused):
+    log = walks(40) | {99: [1, 2] * 300}  # 99 is a crawler
+    parent = train("pop", dataset_of(log))
+    if is_refused:
+        with pytest.raises(InputError, match="Prepare the old and new files together"):
+            train("pop", dataset_of(newer(log)), from_run=parent)
+    else:
+        train("pop", dataset_of(newer(log)), from_run=parent)
+    assert len(list(parent.folder.parent.iterdir())) == 2 - is_refused
 
 
 def test_kinds_of_event_choose_the_targets():
@@ -163,26 +190,14 @@ def test_purchases_that_come_in_orders_are_held_out_as_orders():
     assert split.train_ends.tolist() == [3, 11]
 
 
-def test_an_event_exported_with_a_finer_time_is_not_new():
-    old = dataset_of({"a": "ABAD"}, timed=True)
-    learned = lineage.learned_by(quick_run(old, {"epochs": 1}, refit=True))
-    assert not lineage.fresh_events(replace(old, times=old.times + 1), learned).any()
-
-
-def test_under_a_time_split_no_target_precedes_what_a_parent_learned(dataset):
-    learned = lineage.learned_by(quick_run(dataset, {"epochs": 1}))
-    by_time = dataset_of(walks(), timed=True, split="time")
-    fresh = lineage.fresh_events(by_time, learned)
-    assert set(by_time.times[fresh]) == {dataset.times.max()}
-
-
 def test_a_ranker_is_inherited_only_with_its_repeat_policy(dataset):
     parent = quick_run(dataset, {"ranker": "on", "epochs": 1}, repeats="exclude")
     child = quick_run(dataset, {"epochs": 1}, from_run=parent)
     assert (dataset.repeats, child.record.repeats) == ("allow", "exclude")
     assert len(Recommender.load(child).recommend("1").ids) == 10
     assert child.record.has_ranker
-    assert not quick_run(dataset, {"epochs": 1}, from_run=parent, repeats="allow").record.has_ranker
+    with pytest.raises(InputError, match=r"--repeats exclude, and this run has .* --repeats allow"):
+        quick_run(dataset, from_run=parent, repeats="allow")
     with pytest.raises(InputError, match="have width 16"):
         quick_run(dataset, {"width": 8}, from_run=parent)
 
