@@ -1,12 +1,12 @@
 """Item ids as people type them, or keep them in a file."""
 
-import codecs
 import csv
 import io
 import os
 import re
 from pathlib import Path
 
+from seqrec_cli.cli.stock import meant_ids
 from seqrec_cli.errors import InputError
 from seqrec_cli.serving.ids import IdLookup
 
@@ -23,13 +23,13 @@ def typed_ids(text: str, known: IdLookup) -> list[str]:
     return _tidied([cell for row in _rows(text, ",") for cell in row], known)
 
 
-def listed_ids(arguments: list[str], known: IdLookup) -> list[str]:
-    """The ids of each argument, which is a list of them or a file."""
+def listed_ids(arguments: list[str], known: IdLookup, option: str = "--exclude") -> list[str]:
+    """The ids of each argument of --only or --exclude, which is a list of them or a file."""
     ids = []
     for text in arguments:
         # Path.exists raises on a list that is too long to be a name.
         if text not in known and os.path.exists(text):  # noqa: PTH110
-            ids += _ids_in_file(Path(text), known)
+            ids += _ids_in_file(Path(text), known, option)
         elif text not in known and _FILE_NAME.fullmatch(text):
             raise InputError(f"{text!r} is neither a file nor an item. Check its spelling.")
         else:
@@ -37,10 +37,10 @@ def listed_ids(arguments: list[str], known: IdLookup) -> list[str]:
     return ids
 
 
-def _ids_in_file(path: Path, known: IdLookup) -> list[str]:
+def _ids_in_file(path: Path, known: IdLookup, option: str) -> list[str]:
     """An id per line, one line of ids, or a table whose header names their column."""
     text = _text_of(path)
-    lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
+    lines = [line for line in text.split("\n") if line.strip()]
     # A line that is an id is never cut, whatever separators it holds.
     others = [line for line, item in zip(lines, known.numbers(lines), strict=True) if item < 0]
     if not others:
@@ -52,8 +52,9 @@ def _ids_in_file(path: Path, known: IdLookup) -> list[str]:
     for top, row in enumerate(rows[:5]):
         places = [place for place, cell in enumerate(row) if _ID_HEADING.fullmatch(cell.strip())]
         if len(places) == 1 and row[places[0]] not in known:
-            below = rows[top + 1 :]
-            return _tidied([row[places[0]] for row in below if len(row) > places[0]], known)
+            cell = slice(places[0], places[0] + 1)
+            below = [(item, row) for row in rows[top + 1 :] for item in _tidied(row[cell], known)]
+            return meant_ids(path, row, below, option)
     if len(rows) > 1 and any(any(row[1:]) for row in rows):
         raise InputError(
             f"{path} has several columns, and its header does not say which holds the items. "
@@ -65,12 +66,10 @@ def _ids_in_file(path: Path, known: IdLookup) -> list[str]:
 def _text_of(path: Path) -> str:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file with one item id per line.")
-    content = path.read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it so, with one id per line.") from None
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _rows(text: str, separator: str) -> list[list[str]]:

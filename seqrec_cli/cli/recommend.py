@@ -115,7 +115,7 @@ def recommend(
         catalogue = recommender.catalogue
         if only or exclude or conditions:
             recommender = recommender.among(
-                only=listed_ids(only, catalogue.ids) if only else None,
+                only=listed_ids(only, catalogue.ids, "--only") if only else None,
                 exclude=listed_ids(exclude or [], catalogue.ids),
                 where=conditions,
             )
