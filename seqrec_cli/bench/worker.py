@@ -1,4 +1,4 @@
-"""Train a job in a process of its own: its peak memory is its own, and a crash stays there.
+"""Train a job in a subprocess, to measure its peak memory and to survive its crash.
 
 The request is one argument, in JSON. The worker answers with a line of JSON per event.
 """
@@ -9,21 +9,25 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import SeqrecError
+from seqrec_cli.failures import stopping_like_ctrl_c, system_errors
 from seqrec_cli.kernels.devices import choose_device
 from seqrec_cli.nn.model import Values
 from seqrec_cli.training.jobs import Job, execute
+from seqrec_cli.training.memory import keep_freed_memory
 from seqrec_cli.training.trainer import Observer
 from seqrec_cli.training.world import World
 
 log = logging.getLogger(__name__)
 
 _MARK = "seqrec:"
+_SECONDS_TO_STOP = 5
 
 
 def train_apart(
@@ -45,7 +49,7 @@ def train_apart(
         },
     }
     outcome: dict[str, Any] = {}
-    last_words = ""
+    last_line = ""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, json.dumps(request)],
         stdin=subprocess.DEVNULL,
@@ -58,7 +62,7 @@ def train_apart(
         try:
             for line in process.stdout or ():
                 if not line.startswith(_MARK):
-                    last_words = line.strip() or last_words
+                    last_line = line.strip() or last_line
                     continue
                 match json.loads(line.removeprefix(_MARK)):
                     case {"level": level, "note": note}:
@@ -70,20 +74,23 @@ def train_apart(
                     case event:
                         outcome = event
         except BaseException:
+            process.terminate()  # lets it remove a half-written checkpoint
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=_SECONDS_TO_STOP)
             process.kill()
             raise
     if "run" in outcome:
         return str(outcome["run"])
-    raise SeqrecError(outcome.get("error") or _describe_crash(process.returncode, last_words))
+    raise SeqrecError(outcome.get("error") or _describe_crash(process.returncode, last_line))
 
 
-def _describe_crash(code: int, last_words: str) -> str:
+def _describe_crash(code: int, last_line: str) -> str:
     if code == -signal.SIGKILL:
         return (
             "Its process was killed, as happens when memory runs out. "
             "Run the command again to go on, or lower batch_size with --set."
         )
-    cause = signal.strsignal(-code) if code < 0 else last_words
+    cause = signal.strsignal(-code) if code < 0 else last_line
     return f"Its process crashed ({cause}). Train it with `seqrec train` to see more."
 
 
@@ -104,27 +111,31 @@ class _Relay(logging.Handler, Observer):
         _send(epoch=figures)
 
 
-def _serve(request: dict[str, Any]) -> None:
+def _train(request: dict[str, Any]) -> str:
     library_log, relay = logging.getLogger("seqrec_cli"), _Relay()
     library_log.addHandler(relay)
     library_log.setLevel(logging.INFO)
     torch.set_num_threads(request["threads"])
+    keep_freed_memory()
     workspace = Workspace(request["workspace"])
+    dataset = workspace.load_dataset(request["dataset"])
+    if dataset.fingerprint != request["fingerprint"]:
+        raise SeqrecError(
+            f"The dataset {dataset.name} was prepared again during the bench. "
+            "Run the command again."
+        )
+    world = World(choose_device(request["gpu"]))
+    job = Job.of(dataset=dataset, **request["job"])
+    return execute(job, workspace, world, reuse=True, observer=relay).name
+
+
+def main(request: str) -> None:
     try:
-        dataset = workspace.load_dataset(request["dataset"])
-        if dataset.fingerprint != request["fingerprint"]:
-            raise SeqrecError(
-                f"The dataset {dataset.name} was prepared again during the bench. "
-                "Run the command again."
-            )
-        world = World(choose_device(request["gpu"]))
-        job = Job.of(dataset=dataset, **request["job"])
-        _send(run=execute(job, workspace, world, reuse=True, observer=relay).name)
+        with stopping_like_ctrl_c(), system_errors():
+            _send(run=_train(json.loads(request)))
     except SeqrecError as error:
         _send(error=str(error))
-    except OSError as error:
-        _send(error=f"{error}. Check free space and permissions.")
 
 
 if __name__ == "__main__":
-    _serve(json.loads(sys.argv[1]))
+    main(sys.argv[1])

@@ -17,6 +17,7 @@ from seqrec_cli.cli.recommend import recommend
 from seqrec_cli.cli.train import train
 from seqrec_cli.cli.tune import tune
 from seqrec_cli.errors import SeqrecError
+from seqrec_cli.failures import stopping_like_ctrl_c, system_errors
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -52,8 +53,8 @@ class _Notes(logging.Handler):
 
 
 def main() -> None:
-    # Searching torch's many objects for cycles, on import and again on exit, is a third of a
-    # short command's time.
+    # Garbage collection over torch's many objects, on import and on exit, would take a third of
+    # a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     library_log = logging.getLogger("seqrec_cli")
@@ -61,11 +62,8 @@ def main() -> None:
     library_log.setLevel(logging.INFO)
     library_log.propagate = False
     try:
-        app(prog_name="seqrec")
+        with stopping_like_ctrl_c(), system_errors():
+            app(prog_name="seqrec")
     except SeqrecError as error:
         note(f"Error: {error}")
         sys.exit(error.exit_code)
-    except OSError as error:
-        place = f" ({error.filename})" if error.filename else ""
-        note(f"Error: {error.strerror or error}{place}. Check free space and permissions.")
-        sys.exit(1)

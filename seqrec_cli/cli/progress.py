@@ -1,4 +1,4 @@
-"""A progress bar for training, on a terminal only."""
+"""What the commands that train share: the allocator's settings, and a bar on a terminal."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from seqrec_cli.cli.output import notes
+from seqrec_cli.training.memory import keep_freed_memory
 from seqrec_cli.training.trainer import Observer
 
 
@@ -20,6 +21,8 @@ class _Bar(Observer):
 
 @contextmanager
 def training_bar() -> Iterator[Observer]:
+    """Every command that trains does so inside this block."""
+    keep_freed_memory()
     if not notes.is_terminal:
         yield Observer()
         return

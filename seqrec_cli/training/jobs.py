@@ -16,6 +16,7 @@ from seqrec_cli.data.dataset import Dataset, Repeats
 from seqrec_cli.data.storage import nest, unnest
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import SeqrecError
+from seqrec_cli.failures import memory_errors
 from seqrec_cli.kernels.devices import short_of_memory
 from seqrec_cli.models import model_class
 from seqrec_cli.nn.model import DatasetStats, Model, Values
@@ -113,11 +114,12 @@ def execute(
         world.agree(0)
         if world.writes:
             run.save()
-        remedy = f"Lower it with --set batch_size={max(job.settings.batch_size // 2, 1)}."
+        remedy = f"Try a smaller batch: --set batch_size={max(job.settings.batch_size // 2, 1)}."
         devices = [world.device] if world.device.type == "cuda" else []
         try:
             with (
-                short_of_memory(f"A step's size sets its need. {remedy}"),
+                memory_errors(f"{remedy} A lower width or less data also needs less."),
+                short_of_memory(remedy),
                 torch.random.fork_rng(devices),
             ):
                 _train(job, run, world, observer or Observer())
@@ -207,7 +209,6 @@ def _train(job: Job, run: Run, world: World, observer: Observer) -> None:
             "The native kernels are not in use, so training is slower. To build them, install "
             "seqrec again with a C++ compiler on the PATH, and leave SEQREC_KERNELS unset."
         )
-    memory.keep_freed_memory()
     last_epoch = job.refits.record.best_epoch if job.refits else None
     start_from = partial(warm_start.copy_weights, job.parent) if job.parent else None
     fit_network(run, world, observer, last_epoch, start_from)

@@ -12,6 +12,7 @@ def keep_freed_memory() -> None:
     """Have glibc keep up to 256 MiB that a step frees, for the next step to use.
 
     By default it hands large blocks back, and faulting them in again can double a step's time.
+    This changes the whole process, so only seqrec's own processes call it.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
