@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := CMakeLists.txt setup.py $(shell find csrc -type f)
+CXX_SOURCES := $(filter %.cpp %.h %.cu %.cuh,$(NATIVE))
 
 .PHONY: gpu-check demo test setup
 
@@ -13,6 +14,7 @@ demo: setup
 test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest

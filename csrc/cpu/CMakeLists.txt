@@ -16,6 +16,7 @@ else()
 endif()
 
 pybind11_add_module(_cpu module.cpp)
+install(TARGETS _cpu DESTINATION seqrec_cli/kernels)
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 
 function(add_instruction_set name)

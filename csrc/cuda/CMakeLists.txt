@@ -24,3 +24,14 @@ endif()
 target_compile_options(_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xptxas=${ptxas_flags}>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+
+# The install step builds it, so that a toolkit that cannot compile it does not fail the build.
+set_target_properties(_cuda PROPERTIES EXCLUDE_FROM_ALL ON)
+install(CODE "
+  execute_process(
+    COMMAND \"${CMAKE_COMMAND}\" --build \"${CMAKE_BINARY_DIR}\" --target _cuda
+    RESULT_VARIABLE failed)
+  if(failed)
+    message(WARNING \"The CUDA kernels did not compile: GPUs will run the PyTorch kernels.\")
+  endif()")
+install(PROGRAMS $<TARGET_FILE:_cuda> DESTINATION seqrec_cli/kernels OPTIONAL)

@@ -14,5 +14,5 @@ LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.
     ASAN_OPTIONS=detect_leaks=0 \
     HOST_CUDA_FLAGS="-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all" \
     "$python" -P -m pytest tests/kernels tests/gpu/test_launches.py \
-    tests/models/test_flsie_native.py tests/recommender/test_signals.py \
+    tests/scoring \
     -o "pythonpath=$folder/lib ." --capture=sys "$@"
