@@ -42,7 +42,7 @@ class Document:
     notes: Sequence[str]
     data: Mapping[str, Any]
     records: Sequence[Mapping[str, object]]  # unrounded, for CSV
-    # Makes an SVG per caption. Only HTML pays for it.
+    # Makes an SVG per caption. It is slow, so only the HTML export calls it.
     draw: Callable[[], Mapping[str, bytes]] = field(default=dict)
 
     def as_json(self) -> dict[str, Any]:
@@ -156,7 +156,7 @@ def _differences(section: Section) -> ResultTable:
     ]
     header = ["Model", "Difference", f"{CONFIDENCE:.0%} interval", "Relative", "p"]
     return ResultTable(
-        f"{section.title}: NDCG@10 less that of {section.reference.label}", header, rows
+        f"{section.title}: NDCG@10 minus that of {section.reference.label}", header, rows
     )
 
 
@@ -222,9 +222,9 @@ def _scorer(row: Row) -> str:
         parts.append("transitions not kept")
     if kept := sum(scorer["rankers"]):
         seeds = "" if kept == len(row.records) else f" in {kept} of {len(row.records)} seeds"
-        parts.append(f"ranker on {settings['candidates']} candidates{seeds}")
+        parts.append(f"re-ranker on {settings['candidates']} candidates{seeds}")
     elif settings["ranker"] != "off":
-        parts.append("ranker not kept")
+        parts.append("re-ranker not kept")
     return ", ".join(parts) or "model alone"
 
 
@@ -242,7 +242,7 @@ def _notes(report: Report) -> list[str]:
         settings = [row.record.settings for row in rows]
         if len({(each["transitions"], each["ranker"]) for each in settings}) > 1:
             notes.append("The models have different scorers. --same-scorer gives them all one.")
-    notes.append("Cov@10 is the share of the catalogue that is in somebody's top 10.")
+    notes.append("Cov@10 is the share of the catalogue that is in any user's top 10.")
     if report.targets == report.users:
         notes.append("With one target per user, Recall equals HR.")
     else:
@@ -250,7 +250,7 @@ def _notes(report: Report) -> list[str]:
             "Recall is a mean over users, and has no test. The rest are means over targets."
         )
     if report.protocol["split"] == "valid" and any(any(row.scorer["rankers"]) for row in rows):
-        notes.append("Rankers learn from validation targets, so their figures are cross-fitted.")
+        notes.append("Re-rankers learn from validation targets, so their figures are cross-fitted.")
     if any(row.line.entry.point for row in rows):
         best = max(rows, key=lambda row: row.metrics[HEADLINE])
         caution = ". Choose settings on validation" if report.protocol["split"] == "test" else ""
@@ -264,7 +264,7 @@ def _notes(report: Report) -> list[str]:
     }
     notes.append(
         f"Trained on {'; '.join(sorted(machines))}. Times include validation, and memory is the "
-        "process's, without a GPU's. A reused run keeps the figures of its own training."
+        "process's peak, GPU memory excluded. A reused run keeps the figures of its own training."
     )
     return notes + [f"{label} is left out. {cause}" for label, cause in report.failures.items()]
 

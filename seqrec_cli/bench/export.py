@@ -155,7 +155,7 @@ def _cells(table: ResultTable, escape: Callable[[str], str], bold: str) -> list[
 
 
 def _html_cell(text: str) -> str:
-    """The mark of significance hangs outside the column, so that digits line up."""
+    """The significance star hangs outside the column, so that digits line up."""
     return re.sub(r"\*$", "<sup>*</sup>", html.escape(text))
 
 

@@ -146,7 +146,7 @@ def time_cross_entropy(
 def compare(
     kernel: str, shape: str, contenders: Mapping[str, Work], device: torch.device, rounds: int = 3
 ) -> KernelTiming:
-    """Median times. The contenders take turns, so that a busy spell slows them all alike."""
+    """Median times. The contenders take turns, so that background load slows all alike."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for work in contenders.values():
         work()
@@ -180,7 +180,7 @@ def _with_backward(forward: Callable[[], Tensor], leaves: list[Tensor]) -> Work:
 
 
 def _lengths(batch: int, most: int, mean: int) -> Tensor:
-    """Mostly short with a long tail, like histories; or mostly full, like their last windows."""
+    """Sequence lengths: long-tailed if `mean` is under half of `most`, else close to `most`."""
     spread = torch.empty(batch).exponential_()
     if 2 * mean < most:
         return (1 + spread * (mean - 1)).round().long().clamp(max=most)

@@ -51,7 +51,7 @@ def draw(report: Report) -> dict[str, bytes]:
 
 
 def _styles() -> Iterator[Style]:
-    """Ten colours and eleven markers, so that the pairs take long to repeat."""
+    """Ten colours and eleven markers, which give 110 different pairs."""
     for place in itertools.count():
         yield {"color": f"C{place % 10}", "marker": _MARKERS[place % len(_MARKERS)]}
 
@@ -70,7 +70,7 @@ def _svg(plot: Callable[[Axes], None]) -> bytes:
 
 
 def _against_time(rows: Sequence[Row], styles: dict[str, Style], axes: Axes) -> None:
-    # A run does not time its transition term apart from its ranker.
+    # A run times its transition term and its re-ranker together.
     for row in (row for row in rows if row.line.stage != "transitions"):
         axes.errorbar(
             row.costs["seconds"],
@@ -83,7 +83,7 @@ def _against_time(rows: Sequence[Row], styles: dict[str, Style], axes: Axes) -> 
         )
     axes.set_xlabel("Seconds of training")
     if axes.dataLim.xmax > _LINEAR_SPAN * max(axes.dataLim.xmin, 1):
-        # Linear below a second, where a model with nothing to train lies.
+        # Linear below one second, so that a model with no training time still shows.
         axes.set_xscale("symlog", linthresh=1, linscale=0.3, subs=range(2, 10))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 

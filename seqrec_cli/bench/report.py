@@ -67,7 +67,7 @@ class Row:
 
     @property
     def scorer(self) -> dict[str, list[Any]]:
-        """Per seed, since validation chooses both."""
+        """The transition weight, and whether a re-ranker was kept. Both can differ by seed."""
         stage, records = self.line.stage, self.records.values()
         return {
             "transition_weights": [each.transition_weight * (stage != "model") for each in records],

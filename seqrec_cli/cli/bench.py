@@ -28,7 +28,7 @@ def bench(
     ] = None,
     kernels: Annotated[bool, Option("--kernels", help="Time the kernels beside PyTorch.")] = False,
     same_scorer: Annotated[
-        bool, Option("--same-scorer", help="Give all models flsie's transition term and ranker.")
+        bool, Option("--same-scorer", help="Give all models flsie's transition term and re-ranker.")
     ] = False,
     same_recipe: Annotated[
         bool, Option("--same-recipe", help="Give all models flsie's width, trainer and scorer.")
@@ -63,7 +63,7 @@ def bench(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare models, ablations or settings. Finished runs are reused, and stopped ones go on.
+    """Compare models, ablations or settings. Finished runs are reused, and stopped ones resume.
 
     Example: seqrec bench --compare gru4rec caser --seeds 3 --out results.html
     """
@@ -130,7 +130,7 @@ def bench(
 def _publish(document: "Document", paths: list[Path], as_json: bool) -> None:
     from seqrec_cli.bench import export
 
-    # A closed pipe must not lose the files, nor a full disk the printed results.
+    # Print first, in case the disk is full, and write the files even if printing fails.
     try:
         if as_json:
             print_json(document.as_json())
@@ -157,7 +157,7 @@ def _print(table: "ResultTable") -> None:
 
 
 def _aligned(column: tuple[str, ...], heading: str) -> list[str]:
-    """To the right, with marks of significance in front, so that digits line up."""
+    """Right-aligned, with the significance star moved to the front so that digits line up."""
     cells = [f"*{cell[:-1]}" if cell.endswith("*") else cell for cell in column]
     width = max(map(len, [heading, *cells]))
     return [cell.rjust(width) for cell in cells]

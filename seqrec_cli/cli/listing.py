@@ -62,7 +62,7 @@ def _run_row(run: dict[str, Any]) -> list[object]:
 
 def _print_model(facts: dict[str, Any]) -> None:
     say(f"{facts['model']}: {facts['about']}")
-    data = f"the dataset {facts['dataset']}" if facts["dataset"] else "data of a middling size"
+    data = f"the dataset {facts['dataset']}" if facts["dataset"] else "a medium-sized dataset"
     say(f"Defaults for {data}. Change one with: seqrec train {facts['model']} --set KEY=VALUE\n")
     rows = []
     for name, each in facts["settings"].items():

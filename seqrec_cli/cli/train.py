@@ -21,7 +21,7 @@ def train(
         Option(metavar="KIND,...", help="Predict only these kinds of event, such as purchase."),
     ] = None,
     resume: Annotated[
-        bool, Option("--resume", help="Go on with the stopped run that has the same options.")
+        bool, Option("--resume", help="Resume from the checkpoint that has the same options.")
     ] = False,
     refit: Annotated[
         bool,
@@ -67,7 +67,7 @@ def train(
     labels = {
         "model": "model alone",
         "transitions": f"with transitions (weight {record.transition_weight:g})",
-        "ranker": f"with the ranker (cross-fitted{'' if record.has_ranker else ', not kept'})",
+        "ranker": f"with the re-ranker (cross-fitted{'' if record.has_ranker else ', not kept'})",
     }
     if record.stages:
         figures = (f"{score:.4f} {labels[stage]}" for stage, score in record.stages.items())

@@ -28,7 +28,7 @@ def tune(
 ) -> None:
     """Search a model's settings on validation data, and print the command for the best.
 
-    The first trial has the defaults. What --set names stays fixed. A stopped study goes on.
+    The first trial has the defaults. What --set names stays fixed. A stopped study resumes.
 
     Example: seqrec tune flsie --minutes 30
     """

@@ -13,7 +13,7 @@ from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError
 from seqrec_cli.training.holdout import basket_starts, predicted_events
 
-# A graph is captured per shape, so group counts are rounded up to a multiple of this.
+# Each shape needs its own CUDA graph, so group counts are rounded up to a multiple of this.
 _GROUP_ROUNDING = 32
 
 
@@ -111,9 +111,9 @@ class Batches:
 
 
 def _groups(users: Array, history_lengths: Array, window: int) -> Array:
-    """Offsets of the runs of examples that one causal window serves.
+    """Offsets of the groups of consecutive examples that share one causal window.
 
-    Past a user's first window, runs are half a window long, so that each example keeps at least
+    Past a user's first window, groups are half a window long, so that each example keeps at least
     half a window of history.
     """
     overflow = np.maximum(history_lengths - window, 0)

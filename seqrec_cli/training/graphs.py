@@ -1,4 +1,4 @@
-"""Training steps replayed as CUDA graphs: these models are so small that launches set the pace."""
+"""Training steps replayed as CUDA graphs: on models this small, kernel launches dominate."""
 
 import gc
 import logging
@@ -37,9 +37,9 @@ class ReplayedStep:
     def __init__(self, step: Callable[[Batch], Tensor]) -> None:
         self.step = step
         self.stream = torch.cuda.Stream()
-        # Graphs can share memory in any order: all that outlives a replay is allocated outside.
+        # Graphs can share one pool in any order, since weights and optimiser state lie outside it.
         self.pool = torch.cuda.graph_pool_handle()
-        # They live and die together: freeing one frees the cuBLAS workspace that all use.
+        # Never drop one alone: that would free the cuBLAS workspace that they all use.
         self.recordings: dict[Shape, Recording] = {}
         self.warm_shapes: set[Shape] = set()
         self.can_capture = True
@@ -61,7 +61,7 @@ class ReplayedStep:
     def _warm_up(self, batch: Batch) -> Tensor:
         with noting_waits() as waits, on_side_stream(self.stream):
             loss = self.step(batch)
-        # A failed capture leaves torch's allocator and generator in doubt, so none is tried.
+        # Capturing a step that waits would fail, and can corrupt torch's allocator and generator.
         if waits:
             self.can_capture = False
             log.warning(
@@ -73,7 +73,7 @@ class ReplayedStep:
     def _capture(self, batch: Batch) -> Recording:
         graph, columns = torch.cuda.CUDAGraph(), batch.columns.clone()
         try:
-            with _collector_paused(), torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
+            with _gc_paused(), torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
                 loss = self.step(batch._replace(columns=columns))
         except RuntimeError as error:
             if is_out_of_memory(error):
@@ -87,8 +87,8 @@ class ReplayedStep:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Freeing an earlier run's graph during a capture would spoil that capture."""
+def _gc_paused() -> Iterator[None]:
+    """Garbage-collecting an earlier run's graph during a capture would invalidate the capture."""
     was_running = gc.isenabled()
     gc.disable()
     try:
@@ -100,7 +100,7 @@ def _collector_paused() -> Iterator[None]:
 
 @contextmanager
 def on_side_stream(stream: torch.cuda.Stream) -> Iterator[None]:
-    """Work that follows all before it on the current stream, and precedes all after it."""
+    """Run the block on `stream`, in order with the current stream's work."""
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         yield
@@ -109,7 +109,7 @@ def on_side_stream(stream: torch.cuda.Stream) -> Iterator[None]:
 
 @contextmanager
 def noting_waits() -> Iterator[list[str]]:
-    """Yields a list that ends up with the lines at which the host waited. No capture allows one."""
+    """Yield a list that, after the block, names each line at which the host waited for the GPU."""
     waits: list[str] = []
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True) as caught:

@@ -1,4 +1,4 @@
-"""A job says what to train. Executing it finds or makes the run, and sees it to its end."""
+"""A job says what to train. Executing it creates or resumes a run, and trains it to the end."""
 
 import hashlib
 import json
@@ -110,7 +110,7 @@ def execute(
             run.record.resumed_from_epoch = run.record.epochs_done
             log.info(f"Resuming the run {name} after epoch {run.record.epochs_done}.")
         run.record.world_size = world.size
-        # Nobody writes until everybody has read.
+        # A barrier: every process must read the checkpoint before process 0 replaces it.
         world.agree(0)
         if world.writes:
             run.save()
@@ -136,7 +136,7 @@ def execute(
 def find_run(
     workspace: Workspace, dataset: str, key_start: str, finished: bool = False
 ) -> str | None:
-    """The run furthest along, among this dataset's whose key starts so."""
+    """Of this dataset's runs whose key has this prefix, the one that has trained longest."""
     matching = [
         (record.finished, record.epochs_done, name)
         for name, record in Record.all(workspace).items()
@@ -195,10 +195,10 @@ def _adopt_network(run: Run, workspace: Workspace) -> None:
     """Take the network of a finished run that differs in its second stage only."""
     name = find_run(workspace, run.record.dataset, run.record.key.partition("-")[0], finished=True)
     if name is not None:
-        twin = Run.open(name, workspace)
-        run.arrays |= nest("weights", unnest("weights", twin.arrays))
+        donor = Run.open(name, workspace)
+        run.arrays |= nest("weights", unnest("weights", donor.arrays))
         kept = ("curve", "best_epoch", "network_seconds", "peak_memory")
-        run.record = replace(run.record, **{each: getattr(twin.record, each) for each in kept})
+        run.record = replace(run.record, **{each: getattr(donor.record, each) for each in kept})
         log.info(f"Using the network of the run {name}.")
 
 

@@ -1,4 +1,4 @@
-"""A batch's loss. No step here reads a value back from the device, so a graph can replay it."""
+"""A batch's loss. Nothing here copies a value to the host, so a CUDA graph can replay it."""
 
 import numpy as np
 import torch
@@ -14,14 +14,14 @@ from seqrec_cli.training.batches import Batch
 
 
 class UnseenItems:
-    """Draws uniformly from the items that a user has no training event with, in one pass."""
+    """Uniform negatives among the items that a user has no training event with; no rejection."""
 
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.item_count = dataset.item_count
         users = owners_of(dataset.split.train_ends - dataset.offsets[:-1])
         seen = np.unique(users * self.item_count + dataset.items[dataset.training_events()])
         offsets = np.searchsorted(seen, np.arange(dataset.user_count + 1) * self.item_count)
-        # A seen item, less the seen items below it, is the number of unseen items below it.
+        # Unseen items before a seen one = its number - the count of seen items before it.
         unseen_below = seen - (np.arange(len(seen)) - offsets[seen // self.item_count])
         self.offsets = torch.as_tensor(offsets, device=device)
         self.unseen_below = torch.as_tensor(unseen_below, device=device)
@@ -71,7 +71,7 @@ class Objective(nn.Module):
         return self._pairwise(queries, targets, times, users)
 
     def _shared_keys(self, items: Tensor, times: Tensor | None) -> Tensor:
-        """Vectors that every example uses, so none may know more than the earliest does."""
+        """Item vectors for the whole batch, as of its earliest time: none may see the future."""
         return self.model.keys(items, None if times is None else times.min().expand(len(items)))
 
     def _softmax(self, queries: Tensor, targets: Tensor, times: Tensor | None) -> Tensor:
@@ -83,7 +83,7 @@ class Objective(nn.Module):
         return loss + self.settings.label_smoothing * margins.mean()
 
     def _sampled(self, queries: Tensor, targets: Tensor, times: Tensor | None) -> Tensor:
-        """Softmax over the target and shared negatives, corrected for how those were drawn."""
+        """Sampled softmax over the target and shared negatives, with the logQ correction."""
         count = self.settings.negatives
         chances = torch.rand(count, dtype=torch.float64, device=targets.device)
         negatives = torch.searchsorted(self.cumulative, chances)

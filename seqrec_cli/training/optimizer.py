@@ -1,7 +1,7 @@
-"""Adam with a running mean of the weights, and its cheaper form for embedding rows.
+"""Adam with a moving average of the weights (EMA), and a lazy, row-wise Adam for embeddings.
 
-Its clock and step size are tensors, so that a CUDA graph can replay a step. `torch.optim`'s
-classes are not used, because building one imports the compiler, which takes a second.
+The step count and learning rate are tensors, so that a CUDA graph can replay a step. The classes
+of `torch.optim` are not used: building one imports torch's compiler, which takes a second.
 """
 
 from collections.abc import Callable, Mapping
@@ -30,7 +30,7 @@ class DenseAdam:
             self.state[f"steps.{name}"] = weight.new_zeros(())
 
     @torch.no_grad()
-    def step(self, rate: Tensor) -> None:
+    def step(self, learning_rate: Tensor) -> None:
         gradients = {n: w.grad for n, w in self.weights.items() if w.grad is not None}
         first, second, steps = (
             [self.state[f"{part}.{name}"] for name in gradients]
@@ -38,19 +38,19 @@ class DenseAdam:
         )
         adam(
             [self.weights[name] for name in gradients],
-            # The fused kernel pairs elements by their place in memory.
+            # The fused kernel ignores strides, so each gradient must be contiguous.
             [gradient.contiguous() for gradient in gradients.values()],
             first,
             second,
             [],
             steps,
             fused=True,
-            capturable=rate.is_cuda,
+            capturable=learning_rate.is_cuda,
             decoupled_weight_decay=self.decoupled,
             amsgrad=False,
             beta1=BETA1,
             beta2=BETA2,
-            lr=rate,
+            lr=learning_rate,
             weight_decay=self.decay,
             eps=EPSILON,
             maximize=False,
@@ -81,32 +81,35 @@ class Optimizer:
                 self.state[f"{part}.{name}"] = like.new_zeros(len(table.weight))
         if self.settings.averaging:
             for name, weight in self.weights.items():
-                on_huge_pages = torch.from_numpy(np.zeros(weight.shape, np.float32))
-                self.state[f"mean.{name}"] = on_huge_pages.to(weight.device)
+                # NumPy asks for huge pages, which make scattered row updates faster.
+                zeros = torch.from_numpy(np.zeros(weight.shape, np.float32))
+                self.state[f"mean.{name}"] = zeros.to(weight.device)
 
     @torch.no_grad()
     def step(self) -> None:
         """Apply the gradients of one backward pass, and clear them."""
         settings, steps = self.settings, self.state["steps"]
-        rate = torch.full_like(steps, settings.learning_rate, dtype=torch.float32)
+        learning_rate = torch.full_like(steps, settings.learning_rate, dtype=torch.float32)
         if settings.schedule == "linear":
-            rate = rate * (1 - steps / self.total_steps)
+            learning_rate = learning_rate * (1 - steps / self.total_steps)
         steps += 1
-        self.state["decay"] += rate * settings.weight_decay
+        self.state["decay"] += learning_rate * settings.weight_decay
         if settings.averaging:
             for name, weight in self.dense.weights.items():
                 self.state[f"mean.{name}"].lerp_(weight, 1 - settings.averaging)
-        self.dense.step(rate)
+        self.dense.step(learning_rate)
         for name, table in self.tables.items():
             if table.reads:
-                self._step_rows(name, table.reads, rate)
+                self._step_rows(name, table.reads, learning_rate)
                 table.reads.clear()
 
-    def _step_rows(self, name: str, reads: list[tuple[Tensor, Tensor]], rate: Tensor) -> None:
+    def _step_rows(
+        self, name: str, reads: list[tuple[Tensor, Tensor]], learning_rate: Tensor
+    ) -> None:
         """Adam with no momentum and one second moment per row.
 
-        What would have happened to a row in the steps that left it alone (decay of the weights and
-        of the second moment, and averaging) has a closed form, applied when it is next touched.
+        Only the rows in the batch are updated. The weight decay, second-moment decay and averaging
+        that a row missed since its last update are applied now, in closed form.
         """
         weight, state, now = self.weights[name], self.state, self.state["steps"]
         used = [(ids, rows.grad) for ids, rows in reads if rows.grad is not None]
@@ -121,22 +124,23 @@ class Optimizer:
             touched, places = torch.arange(len(weight), device=ids.device), ids
         gradient = weight.new_zeros(len(touched), weight.shape[1]).index_add_(0, places, gradients)
 
-        idle = now - state[f"steps.{name}"][touched]
+        idle_steps = now - state[f"steps.{name}"][touched]
         squares = torch.linalg.vector_norm(gradient, dim=1).square() / weight.shape[1]
-        second = state[f"second.{name}"][touched] * BETA2**idle + (1 - BETA2) * squares
-        sizes = rate / ((second / (1 - BETA2**now)).sqrt() + EPSILON)
+        second = state[f"second.{name}"][touched] * BETA2**idle_steps + (1 - BETA2) * squares
+        row_rates = learning_rate / ((second / (1 - BETA2**now)).sqrt() + EPSILON)
         rows = weight.index_select(0, touched)
         if self.settings.averaging:
             means = state[f"mean.{name}"].index_select(0, touched)
-            means.lerp_(rows, 1 - self.settings.averaging ** idle[:, None])
+            means.lerp_(rows, 1 - self.settings.averaging ** idle_steps[:, None])
             state[f"mean.{name}"].index_copy_(0, touched, means)
-        rows *= self._shrinkage(state[f"decay.{name}"][touched])
-        weight.index_copy_(0, touched, rows.addcmul_(gradient, sizes[:, None], value=-1))
+        rows *= self._pending_decay(state[f"decay.{name}"][touched])
+        weight.index_copy_(0, touched, rows.addcmul_(gradient, row_rates[:, None], value=-1))
         state[f"second.{name}"][touched] = second
         state[f"steps.{name}"][touched] = now
         state[f"decay.{name}"][touched] = state["decay"]
 
-    def _shrinkage(self, decay_so_far: Tensor) -> Tensor:
+    def _pending_decay(self, decay_so_far: Tensor) -> Tensor:
+        """Per row: the factor of the weight decay that it has missed."""
         return (decay_so_far - self.state["decay"]).exp().float()[:, None]
 
     @torch.no_grad()
@@ -147,19 +151,19 @@ class Optimizer:
         for name, weight in self.model.state_dict().items():
             is_table = name in self.tables
             weight = (
-                weight * self._shrinkage(self.state[f"decay.{name}"])
+                weight * self._pending_decay(self.state[f"decay.{name}"])
                 if is_table
                 else weight.clone()
             )
             if f"mean.{name}" in self.state:
-                idle = (now - self.state[f"steps.{name}"])[:, None] if is_table else 0 * now
-                weight.lerp_(self.state[f"mean.{name}"], averaging ** (idle + 1))
+                idle_steps = (now - self.state[f"steps.{name}"])[:, None] if is_table else 0 * now
+                weight.lerp_(self.state[f"mean.{name}"], averaging ** (idle_steps + 1))
                 weight /= 1 - averaging ** (now + 1)
             snapshot[name] = weight
         return snapshot
 
     def tensors(self) -> dict[str, Tensor]:
-        """All that a resumed run needs, as live tensors."""
+        """What a checkpoint holds. These are the tensors in use, not copies."""
         return self.state | {f"weight.{n}": w for n, w in self.model.state_dict().items()}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:

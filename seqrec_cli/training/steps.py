@@ -24,7 +24,7 @@ def make_step(objective: Objective, optimizer: Optimizer, world: World) -> Step:
         optimizer.step()
         return loss.detach()
 
-    # Several processes exchange rows in numbers that the host must read.
+    # With several processes, the host reads how many rows to exchange, which no graph allows.
     replays = world.device.type == "cuda" and world.size == 1
     if replays and os.environ.get("SEQREC_GRAPHS", "").strip().lower() != "off":
         return ReplayedStep(step)

@@ -1,7 +1,7 @@
 """Search a model's settings with Optuna, on validation targets alone.
 
-A study's finished trials are one manifest, and each proposal follows from them and the seed. So a
-stopped study proposes its unfinished trial again, and that trial's run goes on from its last epoch.
+A study stores only its finished trials. They and the seed determine the next proposal, so a stopped
+study proposes its unfinished trial again, and that trial resumes from its checkpoint.
 """
 
 import hashlib
@@ -110,7 +110,7 @@ def tune(
     folder = workspace.root / "studies" / f"{base.model.name}-{dataset.name[:60]}-{digest}"
     log.info(f"Tuning {', '.join(space)} of {base.model.name} on the dataset {dataset.name}.")
 
-    with _alone_in(folder):
+    with _locked(folder):
         done = _read_trials(folder)
         if done:
             log.info(f"The study {folder.name} has {len(done)} trials already.")
@@ -151,8 +151,8 @@ def _space(base: Job, fixed: Values) -> Space:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """Lock the study. A trial's run is not the user's, so notes about it are held back."""
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock the study, and hide the notes that name a trial's temporary run."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder / ".lock").acquire(timeout=0)
@@ -202,10 +202,10 @@ def _propose(base: Job, space: Space, done: Sequence[Trial]) -> tuple[optuna.Tri
     )
     for trial in done:
         # A default may lie outside the space.
-        known = {n: value for n, value in trial.settings.items() if _holds(space[n], value)}
+        known = {n: value for n, value in trial.settings.items() if _contains(space[n], value)}
         study.add_trial(
             optuna.trial.create_trial(
-                # The sampler would ignore a failed trial, and steers clear of a pruned one.
+                # A failed trial counts as pruned, so that the sampler avoids its settings.
                 state=TrialState.PRUNED if trial.score is None else TrialState.COMPLETE,
                 value=trial.score,
                 params=known,
@@ -216,7 +216,7 @@ def _propose(base: Job, space: Space, done: Sequence[Trial]) -> tuple[optuna.Tri
     proposal = study.ask(distributions)
     if not done:
         return proposal, defaults
-    # Short enough to type, and what is printed is then exactly what was tried.
+    # Round to three digits, so that the printed command has exactly the values that were tried.
     return proposal, {
         name: float(f"{value:.3g}") if isinstance(value, float) else value
         for name, value in proposal.params.items()
@@ -231,7 +231,7 @@ def _distribution(span: Between | tuple[Any, ...], default: object) -> BaseDistr
     return FloatDistribution(span.low, span.high, log=span.log)
 
 
-def _holds(span: Between | tuple[Any, ...], value: Any) -> bool:
+def _contains(span: Between | tuple[Any, ...], value: Any) -> bool:
     return span.low <= value <= span.high if isinstance(span, Between) else value in span
 
 
@@ -271,9 +271,9 @@ def _attempt(
 ) -> Trial:
     number, scratch = len(done) + 1, Workspace(folder)
     log.info(f"Trial {number}: {', '.join(f'{name}={value}' for name, value in values.items())}.")
-    if twin := next((trial for trial in done if trial.settings == values), None):
-        log.info(f"Trial {number} repeats trial {twin.number}.")
-        return Trial(number, values, twin.state, twin.score, twin.curve)
+    if duplicate := next((trial for trial in done if trial.settings == values), None):
+        log.info(f"Trial {number} repeats trial {duplicate.number}.")
+        return Trial(number, values, duplicate.state, duplicate.score, duplicate.curve)
     try:
         job = Job.of(
             base.model.name,

@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel as Replica
 from seqrec_cli.errors import SeqrecError
 from seqrec_cli.kernels.devices import choose_device
 
-_RENAMED = "forward_sync_buffers"
+_NEW_SYNC_OPTION = "forward_sync_buffers"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class World:
             return module
         # Buffers come from the dataset and never change. Newer torch has renamed their option.
         sync = (
-            _RENAMED if _RENAMED in inspect.signature(Replica).parameters else "broadcast_buffers"
+            _NEW_SYNC_OPTION
+            if _NEW_SYNC_OPTION in inspect.signature(Replica).parameters
+            else "broadcast_buffers"
         )
         options: dict[str, Any] = {sync: False, "find_unused_parameters": True}
         return Replica(module, **options)
@@ -46,7 +48,7 @@ class World:
         return values
 
     def agree(self, number: int) -> int:
-        """The writing process's number."""
+        """Broadcast a number from process 0. It also serves as a barrier."""
         return int(self.total(torch.tensor(number if self.writes else 0)))
 
     def exchange_rows(self, ids: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,7 +69,7 @@ class World:
 
 @contextmanager
 def join(gpu: int | None) -> Iterator[World]:
-    """This process's place in the job. With `gpu`, a machine's processes count up from it."""
+    """Join the job's process group. With `gpu`, each process uses GPU `gpu + LOCAL_RANK`."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield World(choose_device(gpu))
         return
