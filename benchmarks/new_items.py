@@ -22,7 +22,9 @@ from seqrec_cli.data.ragged import offsets_of, owners_of, ranges
 from seqrec_cli.data.storage import Array
 from seqrec_cli.evaluation.evaluate import HeldOut
 from seqrec_cli.evaluation.metrics import summarise
+from seqrec_cli.scoring.requests import Requests
 from seqrec_cli.scoring.scorer import MISS
+from seqrec_cli.serving.request import Request
 
 K = 10
 WITHHELD_SHARE = 0.1
@@ -65,7 +67,8 @@ def ranks_in_lists(recommender: Recommender, targets: dict[str, str]) -> Array:
     users = recommender.run.dataset.user_ids
     rows = torch.tensor([users.find(user) for user in targets])
     histories = recommender.audience.stored.histories.take(rows)
-    scores, items = recommender.scorer.top(histories, K + 1, recommender.allowed)
+    requests = Requests(histories, [recommender.filters.constraints(Request())])
+    scores, items = recommender.scorer.top(requests, K + 1)
     wanted = recommender.catalogue.ids.numbers(list(targets.values()))
     is_target = (items == torch.from_numpy(wanted)[:, None]) & (items >= 0)
     own = scores.masked_fill(~is_target, -torch.inf).amax(1, keepdim=True)
@@ -129,7 +132,12 @@ def measure(dataset: Dataset, is_withheld: Array, run: Run) -> None:
         show(f"flsie, {label}", ranks_in_lists(each, targets))
 
     test = run.dataset.split.test
-    held_out = HeldOut.of(test, run.dataset, before.audience.stored.histories.log)
+    held_out = HeldOut.of(
+        test,
+        run.dataset,
+        before.audience.stored.histories.log,
+        before.filters.constraints(Request()),
+    )
     print(f"{len(test):,} test targets among the trained items:")
     show("flsie, without the new items", held_out.ranks(before.scorer, K))
     show("flsie, with them", held_out.ranks(full.scorer, K))

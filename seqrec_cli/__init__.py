@@ -12,24 +12,31 @@ if TYPE_CHECKING:
     from seqrec_cli.data.workspace import Workspace
     from seqrec_cli.errors import InputError, SeqrecError
     from seqrec_cli.evaluation.evaluate import evaluate
-    from seqrec_cli.models import register
     from seqrec_cli.nn.histories import Histories
     from seqrec_cli.nn.layers import Table
     from seqrec_cli.nn.model import Model
     from seqrec_cli.nn.settings import Settings, setting
     from seqrec_cli.runs.run import Run
+    from seqrec_cli.scoring.candidates import Candidates
+    from seqrec_cli.scoring.part import CandidateSource, FeatureGroup
+    from seqrec_cli.scoring.registry import register
     from seqrec_cli.serving.recommender import Recommender
+    from seqrec_cli.serving.request import Request
     from seqrec_cli.serving.results import Recommendations
     from seqrec_cli.training.train import train
     from seqrec_cli.versions import __version__
 
 __all__ = [
+    "CandidateSource",
+    "Candidates",
     "Dataset",
+    "FeatureGroup",
     "Histories",
     "InputError",
     "Model",
     "Recommendations",
     "Recommender",
+    "Request",
     "Run",
     "SeqrecError",
     "Settings",
@@ -44,12 +51,16 @@ __all__ = [
 ]
 
 _MODULES = {
+    "CandidateSource": "scoring.part",
+    "Candidates": "scoring.candidates",
     "Dataset": "data.dataset",
+    "FeatureGroup": "scoring.part",
     "Histories": "nn.histories",
     "InputError": "errors",
     "Model": "nn.model",
     "Recommendations": "serving.results",
     "Recommender": "serving.recommender",
+    "Request": "serving.request",
     "Run": "runs.run",
     "SeqrecError": "errors",
     "Settings": "nn.settings",
@@ -58,7 +69,7 @@ _MODULES = {
     "__version__": "versions",
     "evaluate": "evaluation.evaluate",
     "prepare": "data.prepare",
-    "register": "models",
+    "register": "scoring.registry",
     "setting": "nn.settings",
     "train": "training.train",
 }

@@ -37,10 +37,8 @@ SEQREC_INLINE StateGradients<T> state_backward(T grad_state, T previous, T updat
                                                float attention) {
   const T share = attention * update;
   const T grad_share = grad_state * (candidate - previous);
-  return {grad_share * share * (1.0f - update),
-          grad_state * share * (1.0f - candidate * candidate),
-          grad_state * (1.0f - share),
-          grad_share * update};
+  return {grad_share * share * (1.0f - update), grad_state * share * (1.0f - candidate * candidate),
+          grad_state * (1.0f - share), grad_share * update};
 }
 
 template <class T>

@@ -1,36 +1,50 @@
 // `_cpu` has a submodule for each instruction set that this processor runs.
 #include "common/bind.h"
-#include "cpu/api.h"
+#include "common/portable.h"
 
-#define DECLARE(name) calls::name name;
-#define BIND(name) seqrec::bind(submodule, #name, &isa::name);
-#define ADD_INSTRUCTION_SET(name)                 \
-  {                                               \
-    namespace isa = seqrec::name;                 \
-    auto submodule = module.def_submodule(#name); \
-    SEQREC_CPU_KERNELS(BIND)                      \
-  }
-
+#define OF(...)
+#define OR_NULL
+#define SEQREC_CALL(Result, name, ...) Result name(__VA_ARGS__);
 namespace seqrec::baseline {
-SEQREC_CPU_KERNELS(DECLARE)
+#include "cpu/calls.h"
 }
 namespace seqrec::avx2 {
-SEQREC_CPU_KERNELS(DECLARE)
+#include "cpu/calls.h"
 }
 namespace seqrec::avx512 {
-SEQREC_CPU_KERNELS(DECLARE)
+#include "cpu/calls.h"
 }
+#undef SEQREC_CALL
+
+#define SEQREC_CALL(Result, name, ...) seqrec::bind(submodule, #name, &isa::name, #__VA_ARGS__);
+#define HAS(feature) __builtin_cpu_supports(feature)
 
 PYBIND11_MODULE(_cpu, module) {
-  ADD_INSTRUCTION_SET(baseline)
+  seqrec::bind_declaration(module);
+  // os.environ takes longer to miss a name than a small kernel takes to run.
+  module.def("getenv", [](const char* name) -> const char* { return std::getenv(name); });
+  const auto add_submodule = [&](const char* name) {
+    auto submodule = module.def_submodule(name);
+    submodule.attr("Declaration") = module.attr("Declaration");
+    return submodule;
+  };
+  {
+    namespace isa = seqrec::baseline;
+    auto submodule = add_submodule("baseline");
+#include "cpu/calls.h"
+  }
 #ifdef SEQREC_X86
-#define HAS(feature) __builtin_cpu_supports(feature)
-  if (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && HAS("popcnt")) {
-    ADD_INSTRUCTION_SET(avx2)
-    if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") &&
-        HAS("avx512vnni")) {
-      ADD_INSTRUCTION_SET(avx512)
-    }
+  const bool has_avx2 = HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && HAS("popcnt");
+  if (has_avx2) {
+    namespace isa = seqrec::avx2;
+    auto submodule = add_submodule("avx2");
+#include "cpu/calls.h"
+  }
+  if (has_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") &&
+      HAS("avx512vnni")) {
+    namespace isa = seqrec::avx512;
+    auto submodule = add_submodule("avx512");
+#include "cpu/calls.h"
   }
 #endif
 }

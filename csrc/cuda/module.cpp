@@ -1,14 +1,11 @@
 #include "common/bind.h"
 #include "cuda/api.h"
 
-#define BIND(name) seqrec::bind(module, #name, &seqrec::cuda::name)
-
 PYBIND11_MODULE(_cuda, module) {
+  seqrec::bind_declaration(module);
   module.attr("version") = seqrec::cuda::version();
-  BIND(obstacle);
-  BIND(augru_forward);
-  BIND(augru_backward);
-  BIND(cross_entropy);
-  BIND(topn);
-  BIND(rank);
+  module.def("obstacle", &seqrec::cuda::obstacle);
+#define SEQREC_CALL(Result, name, ...) \
+  seqrec::bind(module, #name, &seqrec::cuda::name, #__VA_ARGS__);
+#include "cuda/calls.h"
 }

@@ -8,7 +8,7 @@ namespace seqrec::cuda {
 
 struct Limits {
   int64_t multiprocessors;
-  int64_t shared_bytes;  // the most that a block can have
+  int64_t shared_bytes;   // the most that a block can have
   int64_t scratch_bytes;  // beyond which a call works in rounds
 };
 

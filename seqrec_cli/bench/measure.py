@@ -24,7 +24,7 @@ from seqrec_cli.models import BUILT_IN
 from seqrec_cli.nn.histories import Histories, Log
 from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.scoring.loading import Stage, load_scorer
-from seqrec_cli.scoring.scorer import blocks
+from seqrec_cli.scoring.requests import Constraints, Requests
 from seqrec_cli.training import holdout
 from seqrec_cli.training.jobs import Job, execute, find_run
 from seqrec_cli.training.trainer import Observer
@@ -116,7 +116,7 @@ def measure(
     return Report(
         title=plan.title,
         protocol={**shared, "fingerprint": plan.dataset.fingerprint},
-        protocol_text=plain.describe_protocol().replace(", no ranker", ""),
+        protocol_text=plain.describe_protocol().replace(", no re-ranker", ""),
         ks=ks,
         seeds=seeds,
         targets=len(sample.targets),
@@ -163,9 +163,9 @@ def _train(
 def _finish(
     job: Job, entry: Entry, device: torch.device, workspace: Workspace, observer: Observer
 ) -> str:
-    if job.model.name in BUILT_IN:
+    if job.model.name in BUILT_IN and not job.parts_code:
         return train_apart(job, entry.changes, workspace, device.index, observer)
-    # A model that the caller registered exists in this process alone.
+    # A model or part that the caller registered exists in this process alone.
     return execute(job, workspace, World(device), reuse=True, observer=observer).name
 
 
@@ -180,8 +180,9 @@ def _score(
     _, distinct = np.unique(targets.history_ends, return_index=True)
     histories = Histories.before(targets.take(distinct), dataset, Log.of(dataset, device))
     places = np.full(dataset.item_count, np.inf)
-    for block in blocks(histories):
-        _, lists = scorer.top(histories.take(block), max(ks), cross_fitted=split == "valid")
+    requests = Requests(histories, [Constraints(run.record.repeats == "allow")])
+    for block in requests.blocks(dataset.item_count, min(max(ks), dataset.item_count)):
+        _, lists = scorer.top(requests.take(block), max(ks), cross_fitted=split == "valid")
         np.minimum(places, metrics.best_places(lists.cpu().numpy(), len(places)), out=places)
     figures = evaluation.metrics
     for k in ks:

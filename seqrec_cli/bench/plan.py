@@ -9,8 +9,14 @@ from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.errors import InputError, unknown
 from seqrec_cli.models import model_class, model_names
 from seqrec_cli.nn.model import DatasetStats, Values
-from seqrec_cli.nn.settings import SCORER_SETTINGS, Settings, parse_assignments
-from seqrec_cli.scoring.loading import Stage
+from seqrec_cli.nn.settings import (
+    SCORER_SETTINGS,
+    SECOND_STAGE_SETTINGS,
+    Settings,
+    parse_assignments,
+)
+from seqrec_cli.scoring.loading import Stage, repeat_policy
+from seqrec_cli.scoring.registry import parts_for
 
 Split = Literal["test", "valid"]
 
@@ -74,7 +80,7 @@ def compare(
         entries = _sharing(entries, entries[0].settings(dataset), TRAINER_SETTINGS)
     if same_scorer or same_recipe:
         usual = Entry(REFERENCE, REFERENCE).settings(dataset)
-        entries = _sharing(entries, usual, ("transitions", "ranker", "candidates"))
+        entries = _sharing(entries, usual, SECOND_STAGE_SETTINGS)
         groups = _by_stage(" (with FLSIE's recipe)" if same_recipe else "", entries, dataset)
     else:
         lines = [line for entry in entries for line in _stages(entry, dataset)]
@@ -88,8 +94,9 @@ def ablate(
     *,
     preset: str | None = None,
     changes: Values | None = None,
+    repeats: str | None = None,
 ) -> Plan:
-    """A model without each of its parts in turn, and without each stage of its scorer."""
+    """A model without each part of its network, each stage, and each part of its re-ranker."""
     (whole,) = _entries(dataset, [model], preset, changes or {})
     variants = [
         replace(whole, label=f"{whole.label} {name}", changes={**whole.changes, **removal})
@@ -108,7 +115,23 @@ def ablate(
         # The second stage can make up for a part that the network lacks.
         alone = [replace(line, stage="model") for line in (stages[0], *lines)]
         groups["Without each part, models alone"] = alone
+    if reduced := _without_each_ranker_part(whole, dataset, repeats):
+        groups["Without each feature group or candidate source"] = [stages[0], *reduced]
     return _checked(Plan(f"Ablations of {whole.label} on {dataset.name}", dataset, groups))
+
+
+def _without_each_ranker_part(whole: Entry, dataset: Dataset, repeats: str | None) -> list[Line]:
+    settings, policy = whole.settings(dataset), repeat_policy(dataset, repeats, dataset.repeats)
+    lines = []
+    for part in parts_for(dataset, policy, settings.ranker_without):
+        is_idle = policy == "exclude" and getattr(part, "repeats_only", False)
+        if settings.ranker != "off" and not is_idle:
+            without = ",".join(filter(None, [settings.ranker_without, part.name]))
+            label, changes = f"{whole.label} -{part.name}", {"ranker_without": without}
+            lines.append(
+                Line(label, replace(whole, label=label, changes={**whole.changes, **changes}))
+            )
+    return lines
 
 
 def parse_grid(sweeps: Sequence[str]) -> dict[str, list[str]]:

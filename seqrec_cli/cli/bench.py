@@ -98,7 +98,7 @@ def bench(
         names = [plan.REFERENCE, *names] if compare or not names else names
         chosen = plan.sweep(dataset, plan.parse_grid(sweeps), names, preset=preset, changes=changes)
     elif ablate:
-        chosen = plan.ablate(dataset, *names, preset=preset, changes=changes)
+        chosen = plan.ablate(dataset, *names, preset=preset, changes=changes, repeats=repeats)
     else:
         chosen = plan.compare(
             dataset,

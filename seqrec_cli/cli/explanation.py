@@ -21,7 +21,8 @@ def print_explanation(explanation: Explanation) -> None:
         say("This model reports no attention weights, and does not split its score by attribute.")
     else:
         say("Attention over the history, newest first:")
-        header = ["Back", "Item", "Long term", "Profile", "Guidance", "Read from"]
+        names = (name.replace("_", " ").capitalize() for name in explanation.attention[0].weights)
+        header = ["Back", "Item", *names, "Read from"]
         print_table(header, map(_attention_row, explanation.attention))
     for each, reason in zip(result, explanation.reasons, strict=True):
         say("")
@@ -29,13 +30,12 @@ def print_explanation(explanation: Explanation) -> None:
 
 
 def _attention_row(event: Attended) -> list[object]:
-    shares = event.long_term, event.profile, event.guidance
-    weights = ["-" if each is None else f"{each:.2f}" for each in shares]
+    weights = ["-" if each is None else f"{each:.2f}" for each in event.weights.values()]
     return [event.steps_back, _label(event), *weights, _strongest(event.features, ".0%")]
 
 
 def _print_reason(scored: Scored, reason: Reason) -> None:
-    before = f"; rank {reason.first_stage_rank} before the ranker" if reason.ranker else ""
+    before = f"; rank {reason.first_stage_rank} before the re-ranker" if reason.ranker else ""
     say(f"{reason.rank}. {_label(scored)}: score {scored.score:.4f}{before}")
     term = f" + transitions {reason.transition_term:.2f}" if reason.transition_term else ""
     say(f"   First stage  model {reason.model_score:.2f}{term}")
@@ -46,7 +46,7 @@ def _print_reason(scored: Scored, reason: Reason) -> None:
     if reason.features:
         say(f"   Attributes   {_strongest(reason.features, '+.2f')}")
     if reason.ranker:
-        say(f"   Ranker       {_strongest(reason.ranker, '+.2f')}")
+        say(f"   Re-ranker    {_strongest(reason.ranker, '+.2f')}")
 
 
 def _strongest(figures: Mapping[str, float], style: str) -> str:

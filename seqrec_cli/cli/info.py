@@ -27,7 +27,7 @@ def info(
 
     from seqrec_cli import kernels, versions
     from seqrec_cli.data.workspace import Workspace
-    from seqrec_cli.kernels.backend import instruction_sets
+    from seqrec_cli.kernels import backend
     from seqrec_cli.kernels.devices import choose_device
 
     devices = {"cpu": f"{platform.machine()}, {torch.get_num_threads()} threads"}
@@ -38,7 +38,11 @@ def info(
     facts: dict[str, Any] = {
         "versions": versions.installed(),
         "kernels": kernels.active(),
-        "instruction_sets": instruction_sets(),
+        "instruction_sets": backend.instruction_sets(),
+        "obstacles": {
+            "cpu": backend.cpu_obstacle(),
+            "cuda": backend.cuda_obstacle() if len(devices) > 1 else "there is no GPU",
+        },
         "devices": devices,
         "workspace": str(Workspace().root.absolute()),
     }
@@ -68,8 +72,10 @@ def _print_facts(facts: dict[str, Any]) -> None:
     say(f"Instruction sets built for this CPU: {', '.join(facts['instruction_sets']) or 'none'}\n")
     rows = []
     for device, about in facts["devices"].items():
-        native = facts["kernels"][device.partition(":")[0]]
-        rows.append([device, about, f"native ({native})" if native else "PyTorch references"])
+        kind = device.partition(":")[0]
+        native, obstacle = facts["kernels"][kind], facts["obstacles"][kind]
+        fallback = f"PyTorch references, not native kernels: {obstacle}"
+        rows.append([device, about, f"native ({native})" if native else fallback])
     print_table(["Device", "Hardware", "Kernels"], rows)
     if "checks" in facts:
         say("")

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +15,8 @@ from seqrec_cli.errors import InputError
 if TYPE_CHECKING:
     from seqrec_cli.serving.explain import Explanation
     from seqrec_cli.serving.recommender import Recommender
-    from seqrec_cli.serving.results import Recommendations
+    from seqrec_cli.serving.request import Limits
+    from seqrec_cli.serving.results import Block, Recommendations
 
 _IDS = "ID,... | FILE"
 _ForEvents = Annotated[str | None, Option(metavar="X", help="As in prepare, for --events.")]
@@ -48,14 +50,15 @@ def recommend(
         list[str] | None,
         Option(
             metavar="FIELD=VALUE",
-            help="Recommend only items with this attribute; a|b is either value. May be repeated.",
+            help="Only items with this attribute; a|b is either value. If repeated, all must hold.",
         ),
     ] = None,
     events: Annotated[
         Path | None, Option(metavar="FILE", help="A log of what users did since training.")
     ] = None,
     new_items: Annotated[
-        Path | None, Option(metavar="FILE", help="A table of new items, with their attributes.")
+        Path | None,
+        Option(metavar="FILE", help="Cold start: a table of new items and their attributes."),
     ] = None,
     explain: Annotated[
         bool, Option("--explain", help="Show which events and attributes carried each item.")
@@ -113,23 +116,22 @@ def recommend(
                 encoding=encoding,
             )
         catalogue = recommender.catalogue
-        if only or exclude or conditions:
-            recommender = recommender.among(
-                only=listed_ids(only, catalogue.ids, "--only") if only else None,
-                exclude=listed_ids(exclude or [], catalogue.ids),
-                where=conditions,
-            )
+        limits: Limits = {
+            "only": listed_ids(only, catalogue.ids, "--only") if only else None,
+            "exclude": listed_ids(exclude or [], catalogue.ids),
+            "where": conditions,
+        }
         if everyone:
-            _show_all(recommender, k, out, as_json)
+            _show_all(recommender, recommender.blocks(k, **limits), out, as_json)
             return
         items = None if history is None else typed_ids(history, catalogue.ids)
         if explain:
-            _show_explanation(recommender.explain(user, k, history=items), k, as_json)
+            _show_explanation(recommender.explain(user, k, history=items, **limits), k, as_json)
             return
         if similar is not None:
-            result = recommender.similar(similar, k)
+            result = recommender.similar(similar, k, **limits)
         else:
-            result = recommender.recommend(user, k, history=items)
+            result = recommender.recommend(user, k, history=items, **limits)
     _note_gaps(result, k)
     if out is not None:
         block = catalogue.block_of(result)
@@ -140,13 +142,13 @@ def recommend(
         _print_list(result, has_names=catalogue.names is not None)
 
 
-def _conditions(assignments: list[str]) -> dict[str, list[str]]:
-    conditions: dict[str, list[str]] = {}
+def _conditions(assignments: list[str]) -> list[tuple[str, list[str]]]:
+    conditions = []
     for assignment in assignments:
         name, equals, values = assignment.partition("=")
         if not equals or name.endswith(("!", "<", ">")):
             raise InputError(f"--where takes field=value, such as brand=Alder, not {assignment!r}.")
-        conditions.setdefault(name.strip(), []).extend(each.strip() for each in values.split("|"))
+        conditions.append((name.strip(), [each.strip() for each in values.split("|")]))
     return conditions
 
 
@@ -159,9 +161,9 @@ def _check_is_no_input(out: Path, inputs: list[Path | str | None]) -> None:
 
 def _description(recommender: Recommender) -> str:
     scorer, run = recommender.scorer, recommender.run
-    parts = ["repeats allowed" if scorer.repeats == "allow" else "seen items excluded"]
+    parts = ["repeats allowed" if recommender.filters.repeats == "allow" else "seen items excluded"]
     parts += ["with transitions"] if scorer.transition_weight else []
-    parts.append("with the ranker" if scorer.rankers else "no ranker")
+    parts.append("with the re-ranker" if scorer.rankers else "no re-ranker")
     return f"Run {run.name}, on the dataset {run.dataset.name}: {', '.join(parts)}."
 
 
@@ -195,14 +197,16 @@ def _show_explanation(explanation: Explanation, k: int, as_json: bool) -> None:
         print_explanation(explanation)
 
 
-def _show_all(recommender: Recommender, k: int, out: Path | None, as_json: bool) -> None:
+def _show_all(
+    recommender: Recommender, blocks: Iterator[Block], out: Path | None, as_json: bool
+) -> None:
     from seqrec_cli.serving import export
 
     if out is not None:
-        _report_file(recommender, out, recommender.export(out, k), as_json)
+        _report_file(recommender, out, export.write(out, blocks, recommender.catalogue), as_json)
         return
     as_text = export.json_text if as_json else export.csv_text
-    chunks = as_text(recommender.blocks(k), recommender.catalogue)
+    chunks = as_text(blocks, recommender.catalogue)
     sys.stdout.writelines(map(printable, chunks) if sys.stdout.isatty() else chunks)
     sys.stdout.flush()
 

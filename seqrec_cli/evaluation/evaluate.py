@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -13,38 +13,41 @@ from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError
 from seqrec_cli.evaluation.metrics import summarise
 from seqrec_cli.kernels.devices import choose_device, short_of_memory
+from seqrec_cli.kernels.sparse import owners_of
 from seqrec_cli.nn.histories import Histories, Log
 from seqrec_cli.runs.run import Run
-from seqrec_cli.scoring.loading import Stage, load_scorer
-from seqrec_cli.scoring.scorer import MISS, Scorer, blocks
+from seqrec_cli.scoring.loading import Stage
+from seqrec_cli.scoring.requests import Constraints, Requests
+from seqrec_cli.scoring.scorer import MISS, Scorer
+from seqrec_cli.serving.recommender import Recommender
+from seqrec_cli.serving.request import Request
 
 DEFAULT_KS = (10, 20)
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Targets on a device: their histories, and the item that came next."""
+    """Targets on a device: a request per target, and the item that came next."""
 
-    histories: Histories
+    requests: Requests
     items: torch.Tensor
 
     @classmethod
-    def of(cls, targets: Targets, dataset: Dataset, log: Log) -> "HeldOut":
+    def of(cls, targets: Targets, dataset: Dataset, log: Log, constraints: Constraints) -> Self:
         items = torch.as_tensor(dataset.items[targets.events], device=log.items.device).long()
-        return cls(Histories.before(targets, dataset, log), items)
+        return cls(Requests(Histories.before(targets, dataset, log), [constraints]), items)
 
     def ranks(self, scorer: Scorer, depth: int = MISS, cross_fitted: bool = False) -> Array:
-        return scorer.ranks(self.histories, self.items, depth, cross_fitted).cpu().numpy()
+        return scorer.ranks(self.requests, self.items, depth, cross_fitted).cpu().numpy()
 
-    def are_repeats(self) -> Array:
+    def are_repeats(self, item_count: int) -> Array:
         """Whether each target's item is already in its history."""
-        found = []
-        for block in blocks(self.histories):
-            histories = self.histories.take(block)
-            windows = histories.whole()
-            is_same = histories.items(windows) == windows.spread(self.items[block])
-            found.append(windows.total(is_same.long()) > 0)
-        return torch.cat(found).cpu().numpy()
+        found = torch.zeros_like(self.items, dtype=torch.bool)
+        for block in self.requests.blocks(item_count):
+            seen, offsets = self.requests.histories.take(block).seen()
+            owners = owners_of(offsets)
+            found[block].index_fill_(0, owners[seen == self.items[block][owners]], True)
+        return found.cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Evaluation:
         parts += [f"predicting {protocol['predict']}"] if "predict" in protocol else []
         parts += [f"events new since {protocol['new_since']}"] if "new_since" in protocol else []
         parts += ["with transitions"] if protocol["transitions"] else []
-        parts.append("with the ranker" if protocol["ranker"] else "no ranker")
+        parts.append("with the re-ranker" if protocol["ranker"] else "no re-ranker")
         parts += ["cross-fitted"] if "cross_fitted" in protocol else []
         split = "Test" if protocol["split"] == "test" else "Validation"
         return f"{split} targets of {protocol['dataset']}: {', '.join(parts)}."
@@ -99,7 +102,7 @@ def evaluate(
     workspace: Workspace | None = None,
 ) -> Evaluation:
     """Evaluate a run, by default the one that `train` finished last."""
-    device = choose_device(gpu)
+    choose_device(gpu)
     if split not in ("test", "valid"):
         raise InputError(f"The split is test or valid, not {split!r}.")
     if not ks or min(ks) < 1:
@@ -123,11 +126,15 @@ def evaluate(
             f"The run {run.name} has no {split} targets: no user of {dataset.name} has "
             f"{needs[dataset.split.kind]}{kinds}{since}. Prepare a longer log, and train on it."
         )
-    scorer = load_scorer(run, device, repeats, stage)
-    held_out = HeldOut.of(targets, dataset, Log.of(dataset, device))
+    recommender = Recommender.load(run, gpu, stage=stage)
+    scorer, constraints = (
+        recommender.scorer,
+        recommender.filters.constraints(Request(repeats=repeats)),
+    )
+    held_out = HeldOut.of(targets, dataset, recommender.audience.stored.histories.log, constraints)
     protocol = {
         "split": split,
-        "repeats": scorer.repeats,
+        "repeats": "allow" if constraints.allows_repeats else "exclude",
         "dataset": dataset.name,
         "holdout": dataset.split.kind,
         "ranking": "whole catalogue",
@@ -136,7 +143,12 @@ def evaluate(
         **({"cross_fitted": True} if scorer.rankers and split == "valid" else {}),
         **dataset.split.details,
     }
-    ranks = held_out.ranks(scorer, min(max(ks), dataset.item_count), cross_fitted=split == "valid")
+    ranks = held_out.ranks(scorer, max(ks), cross_fitted=split == "valid")
     return Evaluation(
-        run.name, protocol, tuple(sorted({*ks})), targets, ranks, held_out.are_repeats()
+        run.name,
+        protocol,
+        tuple(sorted({*ks})),
+        targets,
+        ranks,
+        held_out.are_repeats(dataset.item_count),
     )

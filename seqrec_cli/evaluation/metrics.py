@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from seqrec_cli.data.storage import Array
+from seqrec_cli.scoring.scorer import MISS
 
 
 def hits(ranks: Array, k: int) -> Array:
-    return (ranks <= k).astype(np.float64)
+    return (ranks <= min(k, MISS - 1)).astype(np.float64)
 
 
 def ndcg(ranks: Array, k: int) -> Array:

@@ -1,8 +1,9 @@
 """Which code runs a kernel on which device: the one place that knows the native modules."""
 
+import ctypes
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar, cast
@@ -11,13 +12,21 @@ import torch
 from torch import Tensor
 
 from seqrec_cli.errors import InputError
-from seqrec_cli.kernels.cuda import CudaKernels, native_value
+from seqrec_cli.kernels.cuda import CudaKernels
+from seqrec_cli.kernels.declarations import declared
 
 INSTRUCTION_SETS = ("avx512", "avx2", "baseline")  # Fastest first.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _library = torch.library.Library("seqrec", "FRAGMENT")
+_load_failures: dict[str, str] = {}
+
+# A forked child would wait for ever for the OpenMP threads of its parent. Ending them before the
+# fork lets each side start its own. torch's library links the OpenMP runtime that the kernels use.
+if _pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None):
+    _OMP_PAUSE_SOFT = 1
+    os.register_at_fork(before=partial(_pause, _OMP_PAUSE_SOFT))
 
 
 def active() -> dict[str, str | None]:
@@ -26,12 +35,20 @@ def active() -> dict[str, str | None]:
     return {"cpu": _instruction_set(), "cuda": None if cuda is None else cuda.version}
 
 
+def cpu_obstacle() -> str | None:
+    """Why the CPU runs the references, if it does."""
+    return _obstacle("_cpu")
+
+
 def cuda_obstacle() -> str | None:
     """Why the current GPU runs the references, if it does."""
+    return _obstacle("_cuda") or cast(ModuleType, _load("_cuda")).obstacle() or None
+
+
+def _obstacle(module: str) -> str | None:
     if _choice() == "reference":
         return "SEQREC_KERNELS asks for the references"
-    native = _load("_cuda")
-    return "they were not built" if native is None else native.obstacle() or None
+    return None if _load(module) else _load_failures.get(module, "they were not built")
 
 
 @cache
@@ -42,25 +59,26 @@ def instruction_sets() -> tuple[str, ...]:
 
 def provides(kernel: str, like: Tensor) -> bool:
     """Whether native code has this kernel for the tensor's device and dtype."""
-    return like.dtype == torch.float32 and has(kernel, like.device)
+    return like.dtype == torch.float32 and native(kernel, like.device) is not None
 
 
-def has(kernel: str, device: torch.device) -> bool:
-    return hasattr(_module(device.type), kernel)
-
-
-def call(kernel: str, device: torch.device, *arguments: Tensor | float | None) -> Any:
-    """Run a native kernel. Tensors, which must be contiguous, go as addresses and None as null.
-
-    The kernel's last argument is added here: the thread count, or the CUDA stream.
-    """
-    if (device_type := device.type) == "meta":
-        return None
-    module = _module(device_type)
+def native(kernel: str, device: torch.device) -> Callable[..., Any] | None:
+    """The kernel, if this device has it. It takes the argument names of csrc/cpu/calls.h."""
+    module = _module(device.type)
     if isinstance(module, CudaKernels):
-        return getattr(module, kernel)(*arguments)
-    values = [each if type(each) is int else native_value(each) for each in arguments]
-    return getattr(module, kernel)(*values, torch.get_num_threads())
+        return getattr(module, kernel, None)
+    return None if module is None else _cpu_kernel(module, kernel)
+
+
+def call(kernel: str, device: torch.device, /, **arguments: Tensor | int | None) -> Any:
+    """Run a kernel that the device provides. The meta device has shapes alone, so nothing runs."""
+    return None if device.type == "meta" else cast(Any, native(kernel, device))(**arguments)
+
+
+@cache
+def _cpu_kernel(module: ModuleType, kernel: str) -> Callable[..., Any]:
+    function = declared(module, kernel)
+    return lambda **arguments: function(arguments, torch.get_num_threads())
 
 
 def operator(schema: str) -> Callable[[Function], Function]:
@@ -70,17 +88,12 @@ def operator(schema: str) -> Callable[[Function], Function]:
     """
 
     def register(function: Function) -> Function:
-        name = function.__name__.lstrip("_")
-        _library.define(name + schema)
+        name = _library.define(schema)
         for key in ("CPU", "CUDA", "Meta"):
             _library.impl(name, function, key)
         return cast(Function, getattr(torch.ops.seqrec, name).default)
 
     return register
-
-
-def contiguous(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
 
 
 def needs_gradients(*tensors: Tensor | None) -> bool:
@@ -91,21 +104,24 @@ def needs_gradients(*tensors: Tensor | None) -> bool:
 
 def _module(device_type: str) -> ModuleType | CudaKernels | None:
     if device_type == "cpu":
-        name = _instruction_set()
-        return None if name is None else getattr(_load("_cpu"), name)
+        return _cpu_module((_load("_cpu") or os).getenv("SEQREC_KERNELS") or "")
     native = _load("_cuda") if device_type == "cuda" and cuda_obstacle() is None else None
     return None if native is None else CudaKernels(native)
 
 
-def _instruction_set() -> str | None:
-    choice = _choice()
-    if choice == "reference":
-        return None
-    return choice or next(iter(instruction_sets()), None)
+@cache
+def _cpu_module(asked: str) -> ModuleType | None:
+    name = _instruction_set(asked)
+    return None if name is None else getattr(_load("_cpu"), name)
 
 
-def _choice() -> str:
-    choice = os.environ.get("SEQREC_KERNELS", "").strip().lower()
+def _instruction_set(asked: str | None = None) -> str | None:
+    choice = _choice(asked)
+    return None if choice == "reference" else choice or next(iter(instruction_sets()), None)
+
+
+def _choice(asked: str | None = None) -> str:
+    choice = (os.environ.get("SEQREC_KERNELS", "") if asked is None else asked).strip().lower()
     if choice not in ("", "reference") and choice not in instruction_sets():
         choices = ", ".join([*instruction_sets(), "reference"])
         raise InputError(
@@ -119,5 +135,8 @@ def _choice() -> str:
 def _load(name: str) -> ModuleType | None:
     try:
         return import_module(f"seqrec_cli.kernels.{name}")
-    except ImportError:
+    except ModuleNotFoundError:
+        return None
+    except ImportError as error:
+        _load_failures[name] = f"they failed to load: {error}"
         return None

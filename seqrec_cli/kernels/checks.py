@@ -19,9 +19,10 @@ def check_tensor(
     """Require a dense tensor of this shape, where None stands for any size."""
     if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided:
         raise TypeError(f"{name} must be a dense tensor, not {type(tensor).__name__}")
-    accepted = dtypes if isinstance(dtypes, tuple) else (dtypes,)
-    if tensor.dtype not in accepted:
-        raise TypeError(f"{name} must be {' or '.join(map(str, accepted))}, not {tensor.dtype}")
+    if tensor.dtype is not dtypes:
+        accepted = dtypes if isinstance(dtypes, tuple) else (dtypes,)
+        if tensor.dtype not in accepted:
+            raise TypeError(f"{name} must be {' or '.join(map(str, accepted))}, not {tensor.dtype}")
     if not _fits(tensor.shape, shape):
         expected = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} must have shape ({expected}), not {tuple(tensor.shape)}")
@@ -45,13 +46,14 @@ def check_offsets(name: str, offsets: Tensor, total: int, device: torch.device) 
         raise ValueError(f"{name} must hold at least the leading 0")
     if offsets.is_cpu:
         values = offsets.numpy()
-        if values[0] != 0 or values[-1] != total or (values[1:] < values[:-1]).any():
+        falls = len(values) > 2 and (values[1:] < values[:-1]).any()
+        if values[0] != 0 or values[-1] != total or falls:
             raise ValueError(f"{name} must start at 0, never fall, and end at {total}")
 
 
 def check_ids(name: str, ids: Tensor, count: int) -> None:
-    """Require ids of a catalogue of `count` items."""
+    """Require ids of a table of `count` rows."""
     if ids.is_cpu and ids.numel():
         values = ids.numpy()
         if values.min() < 0 or values.max() >= count:
-            raise ValueError(f"{name} must be item ids: at least 0 and below {count}")
+            raise ValueError(f"{name} must be ids: at least 0 and below {count}")

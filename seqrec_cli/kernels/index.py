@@ -60,7 +60,7 @@ class ItemIndex:
             return topn_reference(self.items, queries, k, rows, allowed)
         scores = queries.new_empty((queries.shape[0], k))
         ids = torch.empty_like(scores, dtype=torch.int64)
-        self._search("topn", queries, rows, allowed, k, scores, ids)
+        self._search("topn", queries, rows, allowed, scores=scores, ids=ids)
         return scores, ids
 
     def rank(
@@ -77,7 +77,7 @@ class ItemIndex:
         if not self._is_native("rank", queries):
             return rank_reference(self.items, queries, targets, rows, allowed)
         ranks = targets.new_empty(targets.shape)
-        self._search("rank", queries, rows, allowed, targets.contiguous(), ranks)
+        self._search("rank", queries, rows, allowed, targets=targets, ranks=ranks)
         return ranks
 
     def _checked(self, queries: Tensor, adjust: Any, allowed: Tensor | None) -> SparseRows | None:
@@ -99,16 +99,24 @@ class ItemIndex:
         queries: Tensor,
         adjust: SparseRows | None,
         allowed: Tensor | None,
-        *rest: Tensor | int,
+        **rest: Tensor | int,
     ) -> None:
-        batch = queries.shape[0]
-        catalogue = self.items, self._screening_codes(batch)
-        filters = *(adjust or (None, None, None)), backend.contiguous(allowed)
-        arrays = *catalogue, queries.contiguous(), *filters
-        backend.call(kernel, self.items.device, *arrays, *self.items.shape, batch, *rest)
+        offsets, columns, values = adjust or (None, None, None)
+        backend.call(
+            kernel,
+            self.items.device,
+            items=self.items,
+            codes=self._screening_codes(queries.shape[0]),
+            queries=queries,
+            adjust_offsets=offsets,
+            adjust_columns=columns,
+            adjust_values=values,
+            allowed=allowed,
+            **rest,
+        )
 
     def _screening_codes(self, batch: int) -> Tensor | None:
-        """The 8-bit copy of the items, made once a batch or a second search calls for it."""
+        """The int8 copy of the items, made once a batch or a second search calls for it."""
         items = self.items
         if items.shape[1] not in SCREENED_WIDTHS or not backend.provides("encode", items):
             return None
@@ -118,8 +126,9 @@ class ItemIndex:
             if is_first_search:
                 self._codes, self._searched_version = None, version
             if self._codes is None and (batch >= ENCODING_SCANS or not is_first_search):
-                size = backend.call("code_bytes", items.device, *items.shape)
+                count, width = items.shape
+                size = backend.call("code_bytes", items.device, count=count, width=width)
                 codes = items.new_empty(size, dtype=torch.uint8)
-                backend.call("encode", items.device, items, codes, *items.shape)
+                backend.call("encode", items.device, items=items, codes=codes)
                 self._codes = codes
             return self._codes

@@ -55,7 +55,8 @@ class _MeanLoss(torch.autograd.Function):
 
 
 @backend.operator(
-    "(Tensor queries, Tensor items, Tensor targets, bool gradients) -> (Tensor, Tensor, Tensor)"
+    "cross_entropy(Tensor queries, Tensor items, Tensor targets, bool gradients)"
+    " -> (Tensor, Tensor, Tensor)"
 )
 def _cross_entropy(
     queries: Tensor, items: Tensor, targets: Tensor, gradients: bool
@@ -65,8 +66,17 @@ def _cross_entropy(
         queries.new_empty(queries.shape if gradients else 0),
         items.new_empty(items.shape if gradients else 0),
     )
-    arrays = queries, items, targets, *outputs
-    backend.call("cross_entropy", items.device, *arrays, queries.shape[0], *items.shape)
+    losses, grad_queries, grad_items = outputs
+    backend.call(
+        "cross_entropy",
+        items.device,
+        queries=queries,
+        items=items,
+        targets=targets,
+        losses=losses,
+        grad_queries=grad_queries,
+        grad_items=grad_items,
+    )
     return outputs
 
 

@@ -18,6 +18,7 @@ def augru(
     gates: (tokens, 3d) input projections with bias, in the order reset, update, candidate.
     offsets: (sequences + 1,) int64, rising from 0 to the number of tokens.
     weight: (3d, d), applied as `h @ weight.T`. The reset gate acts before that product.
+        Short calls are faster if it is stored by columns.
     attention: (tokens,) factors on the update gate. Without them this is a plain GRU.
     """
     check_tensor("weight", weight, (None, None), FLOATS)
@@ -30,10 +31,11 @@ def augru(
         check_tensor("attention", attention, (gates.shape[0],), weight.dtype, weight.device)
     if not backend.provides("augru_forward", gates):
         return augru_reference(gates, offsets, weight, attention)
-    inputs = gates.contiguous(), offsets.contiguous(), weight.contiguous()
     if backend.needs_gradients(gates, weight, attention):
-        return _Augru.apply(*inputs, backend.contiguous(attention))
-    return _augru_forward(*inputs, backend.contiguous(attention), False)[0]
+        return _Augru.apply(gates, offsets, weight, attention)
+    # An operator's dispatch outlasts a short sequence, and only a CUDA graph needs it.
+    forward = _forward if gates.is_cpu else _augru_forward
+    return forward(gates, offsets, weight, attention, False)[0]
 
 
 def augru_reference(
@@ -82,24 +84,36 @@ class _Augru(torch.autograd.Function):
         return grad_gates, None, grad_weight, grad_attention if ctx.needs_input_grad[3] else None
 
 
-@backend.operator(
-    "(Tensor gates, Tensor offsets, Tensor weight, Tensor? attention, bool for_backward)"
-    " -> (Tensor, Tensor)"
-)
-def _augru_forward(
+def _forward(
     gates: Tensor, offsets: Tensor, weight: Tensor, attention: Tensor | None, for_backward: bool
 ) -> tuple[Tensor, Tensor]:
     """The states and, if a backward pass is to follow, the three gates' activations."""
     states = gates.new_empty(gates.shape[0], weight.shape[1])
     activations = gates.new_empty(gates.shape if for_backward else 0)
-    arrays = gates, offsets, weight, attention, states, activations
-    backend.call("augru_forward", gates.device, *arrays, offsets.shape[0] - 1, *states.shape)
+    is_transposed = weight.stride(0) == 1 and weight.shape[1] % 16 == 0
+    backend.call(
+        "augru_forward",
+        gates.device,
+        gates=gates,
+        offsets=offsets,
+        weight=None if is_transposed else weight,
+        transposed=weight.t() if is_transposed else None,
+        attention=attention,
+        states=states,
+        activations=activations,
+    )
     return states, activations
 
 
+_augru_forward = backend.operator(
+    "augru_forward(Tensor gates, Tensor offsets, Tensor weight, Tensor? attention,"
+    " bool for_backward) -> (Tensor, Tensor)"
+)(_forward)
+
+
 @backend.operator(
-    "(Tensor grad_states, Tensor offsets, Tensor weight, Tensor? attention, Tensor states,"
-    " Tensor activations) -> (Tensor, Tensor, Tensor)"
+    "augru_backward(Tensor grad_states, Tensor offsets, Tensor weight, Tensor? attention,"
+    " Tensor states, Tensor activations) -> (Tensor, Tensor, Tensor)"
 )
 def _augru_backward(
     grad_states: Tensor,
@@ -110,11 +124,19 @@ def _augru_backward(
     activations: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of gates, weight and attention."""
-    grads = (
-        torch.empty_like(activations),
-        torch.empty_like(weight),
-        states.new_empty(0 if attention is None else attention.shape),
+    grad_gates, grad_weight = torch.empty_like(activations), weight.new_empty(weight.shape)
+    grad_attention = states.new_empty(0 if attention is None else attention.shape)
+    backend.call(
+        "augru_backward",
+        states.device,
+        grad_states=grad_states,
+        offsets=offsets,
+        weight=weight,
+        attention=attention,
+        states=states,
+        activations=activations,
+        grad_gates=grad_gates,
+        grad_weight=grad_weight,
+        grad_attention=grad_attention,
     )
-    arrays = grad_states, offsets, weight, attention, states, activations, *grads
-    backend.call("augru_backward", states.device, *arrays, offsets.shape[0] - 1, *states.shape)
-    return grads
+    return grad_gates, grad_weight, grad_attention

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from seqrec_cli.kernels.checks import check_ids, check_offsets, check_tensor
 
@@ -21,8 +22,27 @@ class SparseRows(NamedTuple):
 
     def entry_rows(self) -> Tensor:
         """The row of each entry."""
-        entries = torch.arange(self.columns.shape[0], device=self.columns.device)
-        return torch.searchsorted(self.offsets, entries, right=True) - 1
+        return owners_of(self.offsets)
+
+    @staticmethod
+    def summed(cells: Tensor, values: Tensor, shape: tuple[int, int]) -> "SparseRows":
+        """From a value per cell, `row * width + column`. Equal cells add up, and -inf wins."""
+        cells, places = torch.unique(cells, return_inverse=True)
+        sums = values.new_zeros(len(cells)).index_add_(0, places, values.detach())
+        sums.index_fill_(0, places[values == -torch.inf], -torch.inf)
+        row_starts = torch.arange(shape[0] + 1, device=cells.device) * shape[1]
+        return SparseRows(torch.searchsorted(cells, row_starts), cells % shape[1], sums)
+
+    def take(self, rows: Tensor) -> "SparseRows":
+        """These rows, which must be in rising order."""
+        is_kept = torch.isin(self.entry_rows(), rows)
+        offsets = functional.pad(self.offsets.diff()[rows].cumsum(0), (1, 0))
+        return SparseRows(offsets, self.columns[is_kept], self.values[is_kept])
+
+
+def owners_of(offsets: Tensor) -> Tensor:
+    """[0, 2, 2, 5] -> [0, 0, 2, 2, 2]"""
+    return torch.repeat_interleave(offsets.diff())
 
 
 class ValidRows(SparseRows):
@@ -66,7 +86,7 @@ def _normalised(rows: SparseRows, shape: tuple[int, int], device: torch.device) 
     check_ids("adjust's columns", rows.columns, shape[1])
     rows = SparseRows(*(part.contiguous() for part in rows))
     if rows.columns.is_cpu and not _columns_rise(rows):
-        return _coalesced(rows, shape[1])
+        return SparseRows.summed(rows.entry_rows() * shape[1] + rows.columns, rows.values, shape)
     return rows
 
 
@@ -76,14 +96,3 @@ def _columns_rise(rows: SparseRows) -> bool:
     np.greater(columns[1:], columns[:-1], out=in_order[1:-1])
     in_order[rows.offsets.numpy()] = True
     return bool(in_order.all())
-
-
-def _coalesced(rows: SparseRows, width: int) -> SparseRows:
-    """Sort each row and add up its repeated columns. An exclusion outweighs any other value."""
-    cells, cell_of_entry = torch.unique(
-        rows.entry_rows() * width + rows.columns, return_inverse=True
-    )
-    values = rows.values.new_zeros(len(cells)).index_add_(0, cell_of_entry, rows.values.detach())
-    values[cell_of_entry[rows.values == -torch.inf]] = -torch.inf
-    offsets = torch.searchsorted(cells, torch.arange(len(rows.offsets)) * width)
-    return SparseRows(offsets, cells % width, values)

@@ -1,6 +1,6 @@
 """FLSIE, after Tang, Fan, Du, Li and Chen (DOI 10.3233/IDA-230288). See docs/models.md."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -10,21 +10,22 @@ from torch import Tensor, nn
 from seqrec_cli.data.dataset import Dataset, Texts
 from seqrec_cli.errors import InputError
 from seqrec_cli.models import register
-from seqrec_cli.models.flsie_native import NativeFlsie
 from seqrec_cli.nn.histories import Histories
 from seqrec_cli.nn.layers import Linear, Recurrence, Table, dropout, field_vectors
-from seqrec_cli.nn.model import DatasetStats, Model, Values
+from seqrec_cli.nn.model import AttentionReport, DatasetStats, Model, Values
 from seqrec_cli.nn.recipes import pass_through
 from seqrec_cli.nn.settings import Between, Settings, setting
 from seqrec_cli.nn.windows import Windows, distinct
 
 # Attention biases and the gate must move by whole units in a few hundred steps. They are stored
 # this much smaller, so that Adam moves them this much faster.
-_PACE = 10.0
+_BIAS_SCALE = 10.0
 # Waits fall into classes that double in length, from one second up.
 _WAIT_CLASSES = 32
 # In training this share of histories is read without times, as a visitor's is.
 _UNTIMED_SHARE = 0.1
+# The most numbers that `freeze` precomputes: 128 MiB.
+_LARGEST_FROZEN_TABLE = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -58,17 +59,14 @@ class FlsieSettings(Settings):
 
 
 @dataclass
-class Reading:
+class Encoding:
     """A batch's queries, with the attention that led to them."""
 
     queries: Tensor
     windows: Windows
-    entries: Tensor  # per token: its row of `field_weights`
-    field_weights: Tensor  # the id's weight, then each attribute's
     long_weights: Tensor | None  # per token
     profile_weights: Tensor | None  # per token
-    short: Windows  # over the tokens of `windows`
-    guidance: Tensor | None  # per token of `short`
+    guidance: Tensor | None  # per token of the short term
 
 
 @register
@@ -154,7 +152,12 @@ class Flsie(Model):
         width = settings.width
         self.needs_user_id = settings.user_vector
         self.ids = Table(dataset.item_ids, width)
-        self.fields = field_vectors(dataset.item_fields if settings.attributes else (), width)
+        fields = dataset.item_fields if settings.attributes else ()
+        self.fields = field_vectors(fields, width)
+        # Items that are added after training have attributes and no id.
+        self.item_count = len(fields[0].offsets) - 1 if fields else dataset.item_count
+        self.field_names = [each.name for each in fields if len(each.codes)]
+        self.frozen_items: Tensor | None = None
         self.takes_new_items = len(self.fields) > 0
         self.user_fields = field_vectors(dataset.user_fields if settings.attributes else (), width)
         self.kinds = Table(Texts.of(dataset.kind_names), width) if dataset.kind_names else None
@@ -171,7 +174,7 @@ class Flsie(Model):
         # The long term and the profile each have a bias by age, and one by wait.
         ages = torch.arange(settings.short_window + settings.long_window)
         biases = [-ages.log1p(), torch.zeros(len(ages))][: 1 + settings.profile]
-        self.recency = nn.Parameter(torch.stack(biases) / _PACE)
+        self.recency = nn.Parameter(torch.stack(biases) / _BIAS_SCALE)
         self.waits = nn.Parameter(torch.zeros(len(biases), _WAIT_CLASSES))
         edges = 1_000_000 * 2 ** torch.arange(_WAIT_CLASSES - 1)
         self.register_buffer("wait_edges", edges, persistent=False)
@@ -187,37 +190,40 @@ class Flsie(Model):
         features, present = self._features(items, fixed_shapes=not items.is_cpu)
         return _mix(features, present / present.sum(0))
 
-    def feature_shares(self, query: Tensor, items: Tensor) -> Tensor:
-        """Per item: the share of its score that its id carries, then each attribute."""
+    def encode(self, histories: Histories) -> Tensor:
+        return self.read(histories).queries
+
+    def freeze(self) -> None:
+        """Where everyone shares one attention query, attend over each item's features only once."""
+        super().freeze()
+        is_shared = not (self.settings.user_vector or self.user_fields)
+        fits = self.item_count * self.settings.width <= _LARGEST_FROZEN_TABLE
+        if is_shared and self.fields and fits:
+            items = torch.arange(self.item_count, device=self.shared_query.device)
+            blocks = [self._attend(each, self.shared_query)[0] for each in items.split(4096)]
+            self.frozen_items = torch.cat(blocks)
+
+    def field_shares(self, query: Tensor, items: Tensor) -> Tensor:
         features, present = self._features(items, fixed_shapes=False)
         products = torch.stack([feature @ query for feature in features]) * present
         return (products / products.sum(0)).nan_to_num(0, 0, 0).T
 
-    def encode(self, histories: Histories) -> Tensor:
-        return self.read(histories).queries
+    def attention_over(self, history: Histories) -> AttentionReport:
+        encoding = self.read(history)
+        items = history.items(encoding.windows)
+        attentions = {
+            "long_term": encoding.long_weights,
+            "profile": encoding.profile_weights,
+            "guidance": encoding.guidance,
+        }
+        weights = {}
+        for name, each in attentions.items():
+            newest = [] if each is None else each.tolist()
+            weights[name] = [None] * (len(items) - len(newest)) + newest
+        field_weights = self._attend(items, self.user_vectors(history).flatten())[1]
+        return AttentionReport(items.tolist(), weights, field_weights.T)
 
-    def frozen_queries(self) -> Callable[[Histories], Tensor]:
-        settings = self.settings
-        is_whole = settings.short_term and settings.long_term and settings.guidance
-        is_usual = settings.residual and settings.aggregation == "augru" and not settings.sessions
-        fits = all(each.is_cpu and each.dtype == torch.float32 for each in self.parameters())
-        if not (is_whole and is_usual and fits):
-            return self.queries
-        return NativeFlsie(self)
-
-    @property
-    def age_biases(self) -> Tensor:
-        return _PACE * self.recency
-
-    @property
-    def wait_biases(self) -> Tensor:
-        return _PACE * self.waits
-
-    @property
-    def last_weights(self) -> Tensor:
-        return 1 + _PACE * self.settings.last_gate * self.last_gate
-
-    def read(self, histories: Histories) -> Reading:
+    def read(self, histories: Histories) -> Encoding:
         settings = self.settings
         windows = histories.recent(settings.short_window + settings.long_window)
         if self.training and settings.history_dropout:
@@ -226,43 +232,44 @@ class Flsie(Model):
 
         user = self.user_vectors(histories)
         attention_query = user if user.dim() == 1 else windows.spread(user)
-        events, entries, field_weights = self._events(histories, windows, attention_query)
+        events, entries = self._events(histories, windows, attention_query)
 
-        attentions = []
+        attentions: Sequence[Tensor] = []
+        pooled: Sequence[Tensor] = []
         if settings.long_term:
-            logits = _dot(events, attention_query).index_select(0, entries)
+            logits = _rows(_dot(events, attention_query), entries)
             if settings.residual:
-                biases = self._biases(windows, histories.log.times)
-                attentions = [windows.softmax(logits + bias) for bias in biases]
+                logits = logits + self._biases(windows, histories.log.times)
+                attentions, pooled = windows.attend(events, logits, entries)
             else:
                 depth = windows.ages - windows.spread(short.lengths)
                 attentions = [
                     windows.softmax(logits, (depth >= 0) & (depth < settings.long_window))
                 ]
-        pooled = [windows.pool(events, weights, entries) for weights in attentions]
+                pooled = [windows.pool(events, attentions[0], entries)]
         long_term = pooled[0] if pooled else events.new_zeros(len(histories), settings.width)
 
         queries, guidance = long_term, None
         if settings.short_term:
-            recent = events.index_select(0, entries.index_select(0, short.positions))
+            recent = (
+                short.gather(events) if entries is None else _rows(events, short.gather(entries))
+            )
             queries, guidance = self._evolve(recent, short, long_term)
         if settings.residual:
             for projection, vectors in zip(self.long_projections, pooled, strict=False):
                 queries = queries + projection(vectors)
         queries = self.query_norm(queries)
         long_weights, profile_weights, *_ = *attentions, None, None
-        return Reading(
-            queries, windows, entries, field_weights, long_weights, profile_weights, short, guidance
-        )
+        return Encoding(queries, windows, long_weights, profile_weights, guidance)
 
     def _biases(self, windows: Windows, times: Tensor | None) -> Tensor:
         """Per token: a row for the long term's attention, and one for the profile's."""
-        biases = self.age_biases.index_select(1, windows.ages)
+        biases = (_BIAS_SCALE * self.recency).index_select(1, windows.ages)
         if times is None or not self.settings.times:
             return biases
-        times = times.index_select(0, windows.positions)
+        times = windows.gather(times)
         waits = windows.spread(times.index_select(0, windows.last)) - times
-        by_wait = self.wait_biases.index_select(
+        by_wait = (_BIAS_SCALE * self.waits).index_select(
             1, torch.bucketize(waits, self.wait_edges, right=True)
         )
         if self.training:
@@ -299,30 +306,36 @@ class Flsie(Model):
 
     def _events(
         self, histories: Histories, windows: Windows, attention_query: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Equations 4 and 5: event vectors, each token's row among them, and the field weights."""
-        kind_count = 1 if self.kinds is None else len(self.kinds.keys)
-        codes = histories.items(windows)
+    ) -> tuple[Tensor, Tensor | None]:
+        """Equations 4 and 5: event vectors; and where tokens share them, each token's row."""
+        items, kinds, entries = histories.items(windows), None, None
         if self.kinds is not None and histories.log.kinds is not None:
-            codes = codes * kind_count + histories.log.kinds[windows.positions]
-        elif self.kinds is not None:
-            codes = codes * kind_count
-        if attention_query.dim() == 1:
+            kinds = windows.gather(histories.log.kinds).long()
+        if self.frozen_items is None and attention_query.dim() == 1:
             # With one query for everyone, equal events have equal vectors: compute each once.
-            limit = len(self.ids.keys) * kind_count
-            codes, entries = distinct(codes, limit, histories.fixed_shapes)
-        else:
-            entries = torch.arange(len(codes), device=codes.device)
+            count = 1 if self.kinds is None or kinds is None else len(self.kinds.keys)
+            codes = items if kinds is None else items * count + kinds
+            codes, entries = distinct(codes, len(self.ids.keys) * count, histories.fixed_shapes)
+            items, kinds = (codes, None) if kinds is None else (codes // count, codes % count)
 
-        features, present = self._features(codes // kind_count, histories.fixed_shapes)
-        events, weights = features[0], present.float()
-        if self.fields:
-            logits = torch.stack([_dot(feature, attention_query) for feature in features])
-            weights = logits.masked_fill(~present, -torch.inf).softmax(0)
-            events = _mix(features, weights)
-        if self.kinds is not None and histories.log.kinds is not None:
-            events = events + self.kinds(codes % kind_count)
-        return self._dropout(self.event_norm(events)), entries, weights.T
+        if self.frozen_items is None:
+            events = self._attend(items, attention_query, histories.fixed_shapes)[0]
+        else:
+            events = self.frozen_items.index_select(0, items)
+        if self.kinds is not None and kinds is not None:
+            events = events + self.kinds(kinds)
+        return self._dropout(self.event_norm(events)), entries
+
+    def _attend(
+        self, items: Tensor, attention_query: Tensor, fixed_shapes: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Per item: the attention-weighted sum of its features, and those weights."""
+        features, present = self._features(items, fixed_shapes)
+        if not self.fields:
+            return features[0], present.float()
+        logits = torch.stack([_dot(feature, attention_query) for feature in features])
+        weights = logits.masked_fill(~present, -torch.inf).softmax(0)
+        return _mix(features, weights), weights
 
     def _evolve(
         self, recent: Tensor, short: Windows, long_term: Tensor
@@ -341,7 +354,8 @@ class Flsie(Model):
             final = self.concatenation(torch.cat([summary, long_term], 1))
         if settings.residual:
             final = self._dropout(final + interests.index_select(0, last))
-            final = torch.addcmul(final, self.last_weights, recent.index_select(0, last))
+            gate = 1 + _BIAS_SCALE * settings.last_gate * self.last_gate
+            final = torch.addcmul(final, gate, recent.index_select(0, last))
         return final, guidance
 
     def _dropout(self, vectors: Tensor) -> Tensor:
@@ -353,9 +367,13 @@ def _epochs(stats: DatasetStats) -> int:
     return max(epochs // 2, 2) if stats.has_baskets else epochs
 
 
+def _rows(vectors: Tensor, rows: Tensor | None) -> Tensor:
+    return vectors if rows is None else vectors.index_select(0, rows)
+
+
 def _dot(vectors: Tensor, others: Tensor) -> Tensor:
     """Each vector with one other vector, or with its own."""
-    return vectors @ others if others.dim() == 1 else (vectors * others).sum(1)
+    return vectors.mv(others) if others.dim() == 1 else (vectors * others).sum(1)
 
 
 def _mix(features: list[Tensor], weights: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """Layers that several models share."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -10,27 +12,47 @@ from torch.nn import functional
 
 from seqrec_cli import kernels
 from seqrec_cli.data.dataset import Field, Texts
+from seqrec_cli.kernels.product import FEWEST_ROWS, LARGEST_WEIGHT
 from seqrec_cli.nn.windows import Windows, distinct
+
+_fills_tables = ContextVar("fills_tables", default=True)
+
+
+@contextmanager
+def unfilled_tables() -> Iterator[None]:
+    """For building a model whose stored weights will replace its tables' memory unread."""
+    token = _fills_tables.set(False)
+    try:
+        yield
+    finally:
+        _fills_tables.reset(token)
 
 
 class Table(nn.Module):
-    """A vector per id. Read it by calling it, so that an optimiser can follow the rows read.
+    """An embedding table. Read it by calling it, so that the optimiser sees the rows in use.
 
-    `keys` names the rows, which lets a run on a newer log start from this one's vectors.
+    `keys` names the rows, which lets a run on a newer log warm-start from this one's embeddings.
+    Values that the model's constructor writes to `weight` are kept, and the rest drawn at random.
     """
 
     def __init__(self, keys: Texts, width: int, deviation: float = 0.02) -> None:
         super().__init__()
         self.keys = keys
         self.deviation = deviation
-        # Left empty until `initialise`: a stored run replaces it without drawing it first.
         # numpy asks for huge pages, which make scattered reads of a large table faster.
-        self.weight = nn.Parameter(torch.from_numpy(np.empty((len(keys), width), np.float32)))
+        weight = torch.from_numpy(np.empty((len(keys), width), np.float32))
+        self.weight = nn.Parameter(weight.fill_(torch.nan) if _fills_tables.get() else weight)
         self.reads: list[tuple[Tensor, Tensor]] | None = None
 
+    @torch.no_grad()
     def initialise(self) -> None:
-        with torch.no_grad():
+        """Draw the values that are still unset, which is NaN."""
+        is_unset = self.weight.isnan()
+        if is_unset.all():
             self.weight.normal_(std=self.deviation)
+        else:
+            drawn = torch.empty_like(self.weight).normal_(std=self.deviation)
+            torch.where(is_unset, drawn, self.weight, out=self.weight)
 
     def forward(self, ids: Tensor) -> Tensor:
         flat = ids.flatten()
@@ -79,7 +101,16 @@ def _key_of(name: str) -> str:
 
 
 class Linear(nn.Linear):
+    transposed: Tensor | None = None
+
+    def freeze(self) -> None:
+        """Keep the weight as the product reads it, if it is small."""
+        if self.weight.numel() <= LARGEST_WEIGHT:
+            self.transposed = self.weight.t().contiguous()
+
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.transposed is not None and inputs.dim() == 2 and inputs.shape[0] < FEWEST_ROWS:
+            return kernels.matmul(inputs, self.transposed, self.bias)
         return kernels.linear(inputs, self.weight, self.bias)
 
 
@@ -91,6 +122,11 @@ class Recurrence(nn.Module):
         self.inputs = Linear(input_width, 3 * width)
         self.weight = nn.Parameter(torch.empty(3 * width, width))
         nn.init.uniform_(self.weight, -(width**-0.5), width**-0.5)
+
+    def freeze(self) -> None:
+        """Store the weight by columns, as the CPU's kernel reads it."""
+        if self.weight.is_cpu:
+            self.weight.data = self.weight.t().contiguous().t()
 
     def forward(self, inputs: Tensor, windows: Windows, attention: Tensor | None = None) -> Tensor:
         return kernels.augru(self.inputs(inputs), windows.offsets, self.weight, attention)
@@ -105,8 +141,10 @@ def with_bias(vectors: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def dropout(vectors: Tensor, rate: float, training: bool) -> Tensor:
     """`F.dropout`. On the CPU its cost is the random numbers, so each serves eight elements."""
-    if not (training and rate and vectors.is_cpu):
-        return functional.dropout(vectors, rate, training)
+    if not (training and rate):
+        return vectors
+    if not vectors.is_cpu:
+        return functional.dropout(vectors, rate)
     words = torch.empty(-(-vectors.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
     chances = words.view(torch.uint8)[: vectors.numel()].view(vectors.shape)
     dropped = min(round(rate * 256), 255)

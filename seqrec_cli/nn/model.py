@@ -1,6 +1,6 @@
 """What every model is: histories to query vectors, and items to item vectors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -8,9 +8,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from seqrec_cli.data.dataset import Dataset
+from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError, unknown
 from seqrec_cli.nn.histories import Histories
-from seqrec_cli.nn.layers import Table
+from seqrec_cli.nn.layers import Linear, Recurrence, Table
 from seqrec_cli.nn.settings import SCORER_SETTINGS, Between, Settings
 
 Values = Mapping[str, Any]
@@ -29,7 +30,7 @@ class DatasetStats:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        lengths = dataset.split.train_ends - dataset.offsets[:-1]
+        lengths = _without_outliers(dataset.split.train_ends - dataset.offsets[:-1])
         return cls(
             users=max(int(np.count_nonzero(lengths)), 1),
             items=dataset.item_count,
@@ -47,6 +48,23 @@ class DatasetStats:
     def batch_size(self) -> int:
         """One that gives an epoch about a hundred steps, up to a size that fills the processor."""
         return min(max(self.events // 100 // 64 * 64, 64), 1024)
+
+
+def _without_outliers(lengths: Array) -> Array:
+    """History lengths, capped so that a crawler cannot decide a default."""
+    if not lengths.any():
+        return lengths
+    return lengths.clip(max=10 * np.quantile(lengths[lengths > 0], 0.99, method="lower"))
+
+
+@dataclass(frozen=True)
+class AttentionReport:
+    """How a model weighed the events of one history, oldest first. Explanations show it."""
+
+    items: list[int]
+    weights: Mapping[str, Sequence[float | None]]  # by a name for each attention; None if unused
+    # Per event: the weight of its id, then of each attribute that `Model.field_names` lists.
+    field_weights: Tensor
 
 
 class Model(nn.Module):
@@ -71,6 +89,8 @@ class Model(nn.Module):
     needs_user_id = False
     # Whether it scores an item past the last id from that row of `dataset.item_fields` alone.
     takes_new_items = False
+    # The item attributes that it reads.
+    field_names: Sequence[str] = ()
     # Set by a model that reads `histories.causal(n)` to that n: its batches then share windows.
     causal_window: int | None = None
     # Whether `item_vectors` reads `as_of`. Examples that share items are then batched by time.
@@ -90,6 +110,23 @@ class Model(nn.Module):
     def item_vectors(self, items: Tensor, as_of: Tensor | None = None) -> Tensor:
         """A vector per item. In training, `as_of` is a time per item: nothing later may count."""
         raise NotImplementedError
+
+    def freeze(self) -> None:
+        """Called before scoring, once the weights no longer change: the place to precompute."""
+        for module in self.modules():
+            if isinstance(module, Linear | Recurrence):
+                module.freeze()
+            # nn.Module finds these only after a failed look-up, which a single request notices.
+            vars(module).update(module.named_parameters(recurse=False))
+            vars(module).update(module.named_children())
+
+    def attention_over(self, history: Histories) -> AttentionReport | None:
+        """For explanations, if the model attends over past events."""
+        return None
+
+    def field_shares(self, query: Tensor, items: Tensor) -> Tensor | None:
+        """For explanations, per item: the share of its score from its id, then each attribute."""
+        return None
 
     @classmethod
     def defaults(cls, stats: DatasetStats) -> Values:
@@ -127,10 +164,6 @@ class Model(nn.Module):
     def queries(self, histories: Histories) -> Tensor:
         """`encode`, scaled as the loss and the scorer both use it."""
         return self._scaled(self.encode(histories)) / self.settings.temperature
-
-    def frozen_queries(self) -> Callable[[Histories], Tensor]:
-        """`queries` for scoring, once the weights no longer change. It may be a faster form."""
-        return self.queries
 
     def keys(self, items: Tensor, as_of: Tensor | None = None) -> Tensor:
         """`item_vectors`, scaled as the loss and the scorer both use them."""

@@ -29,7 +29,7 @@ class Between:
 
 @dataclass(frozen=True)
 class Settings:
-    width: int = setting(64, "Size of the item and query vectors", 1, 1024)
+    width: int = setting(64, "Embedding dimension: the size of item and query vectors", 1, 1024)
 
     loss: Literal["softmax", "sampled", "bpr", "bce", "hinge"] = setting(
         "softmax", "Softmax over all items or over shared negatives; or a pairwise loss"
@@ -44,25 +44,30 @@ class Settings:
     predict: str = setting("", "Kinds of event to predict, separated by commas; empty for all")
 
     epochs: int = setting(30, "Most passes over the training events", 1, 100_000)
-    patience: int = setting(3, "Stop after this many epochs with no gain; 0 keeps the last epoch")
+    patience: int = setting(3, "Early stopping: epochs to wait for a gain; 0 keeps the last epoch")
     batch_size: int = setting(512, "Targets per step", 1, 65_536)
     optimizer: Literal["adam", "adamw", "rows"] = setting(
         "adamw", "adam decays by an L2 term; rows updates only the embeddings that a batch touched"
     )
-    learning_rate: float = setting(0.001, "Step size", 1e-9, 1e30)
+    learning_rate: float = setting(0.001, "Learning rate", 1e-9, 1e30)
     schedule: Literal["constant", "linear"] = setting(
-        "constant", "linear lowers the step size to zero over all epochs"
+        "constant", "linear lowers the learning rate to zero over all epochs"
     )
-    weight_decay: float = setting(0.0, "Pull of the weights towards zero", 0, 100)
+    weight_decay: float = setting(
+        0.0, "Weight decay, which regularises the weights towards zero", 0, 100
+    )
     averaging: float = setting(
-        0.0, "Decay per step of a running mean of weights; 0 is off", 0, 0.9999
+        0.0, "Decay per step of the weights' exponential moving average; 0 is off", 0, 0.9999
     )
 
     transitions: bool = setting(False, "Add counts of which item follows which to the scores")
     ranker: Literal["off", "auto", "on"] = setting(
-        "off", "Rescore the best candidates; auto keeps the ranker only if validation gains"
+        "off", "Re-rank the best candidates; auto does so only if validation gains"
     )
-    candidates: int = setting(100, "Items that the ranker rescores", 2, 2000)
+    candidates: int = setting(100, "Items that the re-ranker scores", 2, 2000)
+    ranker_without: str = setting(
+        "", "Feature groups and candidate sources to leave out, separated by commas"
+    )
 
     @property
     def is_pairwise(self) -> bool:
@@ -80,7 +85,8 @@ class Settings:
         return cls(**parsed)
 
 
-SCORER_SETTINGS = ("transitions", "ranker", "candidates", "predict")
+SECOND_STAGE_SETTINGS = ("transitions", "ranker", "candidates", "ranker_without")
+SCORER_SETTINGS = (*SECOND_STAGE_SETTINGS, "predict")
 
 
 def parse_assignments(assignments: Iterable[str] | None, **flags: object) -> dict[str, object]:

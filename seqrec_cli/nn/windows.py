@@ -1,13 +1,17 @@
 """Rows of a flat array, gathered end to end by index arithmetic."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seqrec_cli.kernels import reduce_bags
 
-@dataclass(frozen=True)
+
+@dataclass
 class Windows:
     """Window w owns the tokens `offsets[w]` to `offsets[w + 1]`, oldest first.
 
@@ -26,6 +30,8 @@ class Windows:
         """A window from each start up to its end."""
         if padded_to is not None:
             return PaddedWindows.of(starts, ends, padded_to)
+        if ends.shape[0] == 1 and ends.is_cpu:
+            return OneWindow(int(starts), int(ends))
         lengths = ends - starts
         offsets = functional.pad(lengths.cumsum(0), (1, 0))
         owners = torch.repeat_interleave(lengths)
@@ -34,7 +40,7 @@ class Windows:
         return Windows(positions, owners, steps, offsets, lengths, None)
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        return self.lengths.shape[0]
 
     @property
     def ages(self) -> Tensor:
@@ -45,6 +51,14 @@ class Windows:
     def last(self) -> Tensor:
         """Per window: its newest token. It means nothing for an empty window."""
         return (self.offsets[:-1] + self.lengths - 1).clamp(min=0)
+
+    def gather(self, flat: Tensor) -> Tensor:
+        """Each token's entry of the flat array. It may be a view."""
+        return flat.index_select(0, self.positions)
+
+    def by_age(self, table: Tensor) -> Tensor:
+        """Each token's row of a table whose last row is for the newest. It may be a view."""
+        return table.index_select(0, len(table) - 1 - self.ages)
 
     def spread(self, per_window: Tensor) -> Tensor:
         """Each window's value, repeated for its tokens."""
@@ -68,8 +82,13 @@ class Windows:
         return replace(Windows.over(ends - lengths, ends), positions=self.positions[kept])
 
     def total(self, per_token: Tensor) -> Tensor:
-        """Per window: the sum of one number per token, padding included."""
-        return per_token.new_zeros(len(self)).index_add(0, self.owners, per_token)
+        """Per window: the sum of its tokens' numbers or rows, padding included."""
+        zeros = per_token.new_zeros(len(self), *per_token.shape[1:])
+        return zeros.index_add(0, self.owners, per_token)
+
+    def normalised(self, weights: Tensor) -> Tensor:
+        """Each token's share of its window's total, in each column."""
+        return weights / self.spread(self.total(weights))
 
     def softmax(self, logits: Tensor, among: Tensor | None = None) -> Tensor:
         """Weights that sum to 1 over each window's tokens that are `among`, or are all 0."""
@@ -90,12 +109,23 @@ class Windows:
             rows, vectors, self.offsets[:-1], mode="sum", per_sample_weights=weights
         )
 
+    def attend(
+        self, vectors: Tensor, logits: Tensor, rows: Tensor | None = None
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """For each row of logits: the `softmax` of that row, and the `pool` of vectors with it."""
+        weights = [self.softmax(each) for each in logits]
+        return weights, [self.pool(vectors, each, rows) for each in weights]
+
+    def reduce(self, vectors: Tensor, weights: Tensor | None = None) -> Tensor:
+        """For scoring: `kernels.reduce_bags` over the windows, as (channels, windows, width)."""
+        return reduce_bags(vectors, self.offsets, weights)
+
     def mean(self, vectors: Tensor, rows: Tensor | None = None) -> Tensor:
         """Per window: the mean of its tokens' vectors, or zeros if it has none."""
         return self.pool(vectors, self.spread(1 / self.lengths.clamp(min=1)), rows)
 
 
-@dataclass(frozen=True)
+@dataclass
 class PaddedWindows(Windows):
     """Each window owns `size` tokens, and those past its length are not `live`.
 
@@ -145,6 +175,83 @@ class PaddedWindows(Windows):
 
     def _grid(self, per_token: Tensor) -> Tensor:
         return per_token.unflatten(0, (len(self), self.size))
+
+
+class OneWindow(Windows):
+    """A batch of one, as in a single request. The results are those of `Windows`.
+
+    Its time goes on calling operators, not on arithmetic, and plain slices need far fewer calls.
+    """
+
+    def __init__(self, start: int, end: int) -> None:
+        self.start, self.size = start, end - start
+        layout = _layout if self.size <= _LONGEST_CACHED else _layout.__wrapped__
+        self.owners, self.steps, self.offsets, self.lengths, self._ages, self._last = layout(
+            self.size
+        )
+        self.live = None
+
+    @property
+    def positions(self) -> Tensor:  # type: ignore[override]
+        return self.steps + self.start
+
+    @property
+    def ages(self) -> Tensor:
+        return self._ages
+
+    @property
+    def last(self) -> Tensor:
+        return self._last
+
+    def gather(self, flat: Tensor) -> Tensor:
+        return flat[self.start : self.start + self.size]
+
+    def by_age(self, table: Tensor) -> Tensor:
+        return table[table.shape[0] - self.size :]
+
+    def normalised(self, weights: Tensor) -> Tensor:
+        return weights / weights.sum(0)
+
+    def newest(self, most: int, counts: Tensor | None = None) -> Windows:
+        most = most if counts is None else min(most, int(counts))
+        return OneWindow(max(self.size - most, 0), self.size)
+
+    def thinned(self, rate: float) -> Windows:
+        plain = Windows(self.positions, self.owners, self.steps, self.offsets, self.lengths, None)
+        return plain.thinned(rate)
+
+    def total(self, per_token: Tensor) -> Tensor:
+        return per_token.sum(0, keepdim=True)
+
+    def softmax(self, logits: Tensor, among: Tensor | None = None) -> Tensor:
+        return logits.softmax(0) if among is None else super().softmax(logits, among)
+
+    def pool(self, vectors: Tensor, weights: Tensor, rows: Tensor | None = None) -> Tensor:
+        return weights.unsqueeze(0).mm(vectors if rows is None else vectors.index_select(0, rows))
+
+    def attend(
+        self, vectors: Tensor, logits: Tensor, rows: Tensor | None = None
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        weights = logits.softmax(1)
+        pooled = weights.mm(vectors if rows is None else vectors.index_select(0, rows))
+        return weights.unbind(), pooled.split_with_sizes([1] * weights.shape[0])
+
+    def reduce(self, vectors: Tensor, weights: Tensor | None = None) -> Tensor:
+        if weights is None:
+            return vectors.amax(0).view(1, 1, -1)
+        return weights.t().mm(vectors).unsqueeze(1)
+
+
+_LONGEST_CACHED = 512
+
+
+@lru_cache(_LONGEST_CACHED + 1)
+@torch.inference_mode(False)  # Training may get these tensors too.
+def _layout(size: int) -> tuple[Tensor, ...]:
+    """The tensors of a `OneWindow` that its size decides. They are shared, so must not change."""
+    steps, lengths = torch.arange(size), torch.tensor([size])
+    last, offsets = (lengths - 1).clamp(min=0), torch.tensor([0, size])
+    return torch.zeros_like(steps), steps, offsets, lengths, steps.flip(0), last
 
 
 def distinct(ids: Tensor, limit: int, fixed_shape: bool = False) -> tuple[Tensor, Tensor]:

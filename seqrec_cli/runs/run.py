@@ -11,6 +11,7 @@ from seqrec_cli.data.dataset import Dataset, Repeats
 from seqrec_cli.data.storage import Array
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError
+from seqrec_cli.runs import migrations
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +49,25 @@ class Record:
     peak_memory: int = 0  # bytes, of the whole process that trained it
     transition_weight: float = 0.0
     has_ranker: bool = False
+    # Per re-ranker, "timed" or "untimed": the names of the features that its weights are for.
+    features: dict[str, list[str]] = field(default_factory=dict)
+    sources: list[str] = field(default_factory=list)  # the candidate sources
+    usual_gap: int | None = None  # microseconds between a user's events, where they have times
     # Validation NDCG@10 by stage: "model", "transitions", "ranker" (cross-fitted).
     stages: dict[str, float] = field(default_factory=dict)
 
     @property
     def epochs_done(self) -> int:
         return len(self.curve)
+
+    @property
+    def groups(self) -> set[str]:
+        """The feature groups that its re-rankers read."""
+        return {name.partition(".")[0] for own in self.features.values() for name in own}
+
+    @property
+    def parts(self) -> set[str]:
+        return self.groups | {*self.sources} if self.has_ranker else set()
 
     @classmethod
     def of(cls, manifest: Mapping[str, Any], folder: Path) -> Self:
@@ -64,7 +78,7 @@ class Record:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls.of(storage.read_manifest(folder), folder)
+        return cls.of(migrations.upgraded_facts(storage.read_manifest(folder)), folder)
 
     @classmethod
     def all(cls, workspace: Workspace) -> dict[str, Self]:
@@ -80,7 +94,7 @@ class Record:
 
 @dataclass
 class Run:
-    """The arrays are `weights.*`, and where they apply `counts.*`, `ranker.*` and `resume.*`."""
+    """The arrays are `weights.*`, and where they apply `parts.*`, `ranker.*` and `resume.*`."""
 
     folder: Path
     record: Record
@@ -94,10 +108,9 @@ class Run:
     @classmethod
     def open(cls, name: str | None = None, workspace: Workspace | None = None) -> Self:
         folder = (workspace or Workspace()).find("run", name)
-        manifest, arrays = storage.load(folder)
-        return cls(
-            folder, Record.of(manifest, folder), Dataset.load(folder / DATASET_FOLDER), arrays
-        )
+        dataset = Dataset.load(folder / DATASET_FOLDER)
+        facts, arrays = migrations.upgraded(*storage.load(folder), dataset)
+        return cls(folder, Record.of(facts, folder), dataset, arrays)
 
     def save(self) -> None:
         if not storage.exists(self.folder / DATASET_FOLDER):

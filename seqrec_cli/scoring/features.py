@@ -1,114 +1,69 @@
-"""The signals that a dot product cannot carry, for each of a query's candidates."""
+"""The feature groups' results as one matrix, whose rows have names."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from seqrec_cli.kernels import backend
-from seqrec_cli.kernels.checks import check_tensor
-from seqrec_cli.nn.histories import Histories
-from seqrec_cli.scoring.counts import BACKWARD_WEIGHT
-from seqrec_cli.scoring.features_reference import features_reference
-from seqrec_cli.scoring.signals import MATCH_WINDOW, REPEAT_WINDOW, Signals
-
-_COUNTED_GROUPS = ("popularity", "transitions", "time")
+from seqrec_cli.errors import InputError
+from seqrec_cli.scoring.candidates import Candidates
+from seqrec_cli.scoring.part import FeatureGroup
 
 
-@dataclass(frozen=True)
-class Features:
-    values: Tensor  # (features, queries, candidates); an empty place's mean nothing
-    sizes: dict[str, int]  # of the named groups, in their order; `time` is last, if it is there
-
-    @property
-    def is_timed(self) -> bool:
-        return "time" in self.sizes
-
-    @property
-    def untimed_count(self) -> int:
-        return self.values.shape[0] - self.sizes.get("time", 0)
-
-    @property
-    def groups(self) -> dict[str, Tensor]:
-        """Views of `values`."""
-        return dict(zip(self.sizes, self.values.split([*self.sizes.values()]), strict=True))
-
-    def first_stage_weights(self, transition_weight: float) -> Tensor:
-        """The linear function of the features that gives about the first stage's scores."""
-        weights = Features(self.values.new_zeros(len(self.values)), self.sizes)
-        weights.groups["model"][0], weights.groups["transitions"][1] = 1, transition_weight
-        return weights.values
+class FeatureMatrix(NamedTuple):
+    names: tuple[str, ...]  # each is `group.feature`
+    values: Tensor  # (features, queries, candidates)
+    is_empty: Tensor  # (queries, candidates): the places whose values are arbitrary
 
 
-def features_of(
-    signals: Signals,
-    histories: Histories,
-    candidates: Tensor,
-    queries: Tensor,
-    vectors: Tensor,
-    inverse_norms: Tensor,
-) -> Features:
-    """`candidates` has a row per history, in which -1 is an empty place."""
-    times = histories.log.times if signals.calendar else None
-    sizes = _group_sizes(signals, is_timed=times is not None)
-    inputs = signals, histories, times, candidates, queries, vectors, inverse_norms
-    if backend.has("features", vectors.device):
-        features = Features(vectors.new_empty(sum(sizes.values()), *candidates.shape), sizes)
-        _fill_natively(features, *inputs)
-    else:
-        features = Features(features_reference(*inputs), sizes)
-    if signals.trained_count is not None:
-        _average_for_new_items(features, candidates, signals.trained_count)
-    return features
+def feature_matrix(
+    groups: Iterable[FeatureGroup], candidates: Candidates, trained_count: int
+) -> FeatureMatrix:
+    """Items from `trained_count` on were added after training."""
+    shape, keys, blocks = candidates.items.shape, [], []
+    has_new_items = trained_count < candidates.vectors.shape[0]
+    for group in groups:
+        if group.needs_times and candidates.usual_gap is None:
+            continue
+        for names, values in group.features(candidates).items():
+            wanted = (1 if isinstance(names, str) else len(names), *shape)
+            if values.shape != wanted:
+                values = _broadcast(values, wanted, group, names)
+            if has_new_items and group.counts_events:
+                values = _mean_for_new_items(values, candidates, trained_count)
+            keys.append((group.name, names))
+            blocks.append(values)
+    return FeatureMatrix(_full_names(tuple(keys)), torch.cat(blocks).float(), candidates.is_empty)
 
 
-def _group_sizes(signals: Signals, is_timed: bool) -> dict[str, int]:
-    sizes = {"model": 3, "popularity": 11, "nearest": 1, "transitions": 9, "similarity": 6}
-    sizes |= {f"same {field.name}": 6 for field in signals.fields}
-    if signals.with_repeats:
-        sizes["repeats"] = 7
-    if is_timed:
-        sizes["time"] = 11 + 2 * len(signals.fields)
-    return sizes
-
-
-def _fill_natively(
-    features: Features,
-    signals: Signals,
-    histories: Histories,
-    times: Tensor | None,
-    candidates: Tensor,
-    queries: Tensor,
-    vectors: Tensor,
-    inverse_norms: Tensor,
-) -> None:
-    batch, count, device = len(histories), signals.item_count, signals.device
-    check_tensor("candidates", candidates, (batch, None), torch.int64, device)
-    check_tensor("vectors", vectors, (count, None), torch.float32, device)
-    width = vectors.shape[1]
-    check_tensor("queries", queries, (batch, width), torch.float32, device)
-    check_tensor("inverse_norms", inverse_norms, (count,), torch.float32, device)
-    attributes = signals.attributes
-    backend.call(
-        "features",
-        device,
-        *(*histories.native, count, *signals.transitions, BACKWARD_WEIGHT, signals.traits),
-        *(*attributes, len(signals.fields), attributes.rarities.shape[0]),
-        *(signals.calendar or (None,) * 4),
-        *(signals.match_weights, MATCH_WINDOW),
-        *(signals.repeat_weights if signals.with_repeats else None, REPEAT_WINDOW),
-        *(times, candidates.contiguous(), candidates.shape[1], queries.contiguous()),
-        *(vectors, inverse_norms, width, features.values, features.untimed_count),
+def _broadcast(
+    values: Tensor, shape: tuple[int, ...], group: FeatureGroup, names: str | tuple[str, ...]
+) -> Tensor:
+    # One dimension could be meant for the queries or for the candidates.
+    if values.dim() > 1:
+        try:
+            return values.expand(shape)
+        except RuntimeError:
+            pass
+    raise InputError(
+        f"The feature {names!r} of {group.name} has the shape {tuple(values.shape)}. It needs "
+        f"{shape[1:]}, which is (queries, candidates), or {(shape[1], 1)} for one value per query."
     )
 
 
-def _average_for_new_items(features: Features, candidates: Tensor, trained_count: int) -> None:
-    """To the ranker, no events would mean that nobody wanted an item. For a new one it means
-    that nobody knows yet, so it gets the counts of the average trained candidate.
-    """
-    is_new = candidates >= trained_count
-    is_trained = (candidates >= 0) & ~is_new
+def _mean_for_new_items(values: Tensor, candidates: Candidates, trained_count: int) -> Tensor:
+    is_new = candidates.items >= trained_count
+    is_trained = (~(is_new | candidates.is_empty)).float()
     shares = is_trained / is_trained.sum(1, keepdim=True).clamp(min=1)
-    for name, group in features.groups.items():
-        if name in _COUNTED_GROUPS:
-            group.copy_(torch.where(is_new, (group * shares).sum(2, keepdim=True), group))
+    return torch.where(is_new, (values * shares).sum(2, keepdim=True), values)
+
+
+@cache
+def _full_names(keys: tuple[tuple[str, str | tuple[str, ...]], ...]) -> tuple[str, ...]:
+    return tuple(
+        f"{group}.{name}"
+        for group, names in keys
+        for name in ((names,) if isinstance(names, str) else names)
+    )

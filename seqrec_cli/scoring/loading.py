@@ -1,24 +1,25 @@
 """From a stored run to a scorer on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
 import torch
 
-from seqrec_cli.data import splits, storage
+from seqrec_cli.data import splits
 from seqrec_cli.data.dataset import Dataset, Repeats
-from seqrec_cli.data.storage import Array, unnest
-from seqrec_cli.errors import InputError, unknown
-from seqrec_cli.models import model_class
-from seqrec_cli.nn.model import Model
+from seqrec_cli.data.storage import unnest
+from seqrec_cli.errors import unknown
+from seqrec_cli.runs.networks import load_network
 from seqrec_cli.runs.run import Run
+from seqrec_cli.scoring.part import CandidateSource, FeatureGroup, Part
+from seqrec_cli.scoring.parts.transitions import Transitions
 from seqrec_cli.scoring.ranker import Ranker
+from seqrec_cli.scoring.registry import parts_named
 from seqrec_cli.scoring.scorer import Scorer, index_of
-from seqrec_cli.scoring.signals import Signals
+from seqrec_cli.scoring.stored import load_part
 
 Stage = Literal["model", "transitions", "ranker"]
-
-RANKER_NAMES = {False: "ranker.untimed", True: "ranker.timed"}
 
 
 def repeat_policy(dataset: Dataset, asked: str | None, default: Repeats) -> Repeats:
@@ -36,47 +37,48 @@ def repeat_policy(dataset: Dataset, asked: str | None, default: Repeats) -> Repe
     raise unknown("repeat policy", asked, ["auto", "allow", "exclude"])
 
 
-def build_model(run: Run) -> Model:
-    """The run's network, with no weights loaded."""
-    kind = model_class(run.record.model)
-    return kind(run.dataset, kind.settings_class.parse(run.record.settings))
-
-
-def load_weights(model: Model, weights: Mapping[str, Array], device: torch.device) -> Model:
-    tensors = {name: torch.as_tensor(array) for name, array in weights.items()}
-    model.load_state_dict(tensors, assign=True)
-    return model.requires_grad_(False).to(device).eval()
-
-
 def load_scorer(
-    run: Run, device: torch.device, repeats: str | None = None, stage: Stage = "ranker"
+    run: Run, device: torch.device, stage: Stage = "ranker", longer: Dataset | None = None
 ) -> Scorer:
-    """The run's scorer, with its parts up to and including `stage`."""
-    record = run.record
-    if not record.best_epoch and model_class(record.model).is_trained:
-        raise InputError(
-            f"The run {run.name} stopped before the end of its first epoch, so it has no model. "
-            "Train it again."
-        )
-    with torch.random.fork_rng([]):
-        model = build_model(run)
-    try:
-        load_weights(model, unnest("weights", run.arrays), device)
-    except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError):
-            raise
-        raise storage.damaged(run.folder, "its weights do not fit its settings") from error
-    counts = unnest("counts", run.arrays)
-    rankers = {
-        timed: Ranker.of(arrays, device)
-        for timed, name in RANKER_NAMES.items()
-        if stage == "ranker" and (arrays := unnest(name, run.arrays))
-    }
-    return Scorer(
+    """The run's scorer, up to and including `stage`. `longer` is its dataset with more items."""
+    record, dataset = run.record, longer or run.dataset
+    model = load_network(run, device, dataset.item_fields)
+    features = record.features if stage == "ranker" else {}
+    scorer = Scorer(
         model,
-        index_of(model, run.dataset.item_count, device),
-        repeat_policy(run.dataset, repeats, record.repeats),
-        Signals(run.dataset, counts, device, record.repeats == "allow") if counts else None,
-        0.0 if stage == "model" else record.transition_weight,
-        rankers,
+        index_of(model, dataset.item_count, device),
+        transition_weight=0.0 if stage == "model" else record.transition_weight,
+        rankers={
+            name: Ranker.of(own, unnest(f"ranker.{name}", run.arrays), device)
+            for name, own in features.items()
+        },
+        usual_gap=record.usual_gap,
+        trained_count=run.dataset.item_count,
+    )
+    groups, sources = (record.groups, record.sources) if features else (set(), [])
+    return with_parts(scorer, run, groups, sources, bool(scorer.transition_weight), dataset)
+
+
+def with_parts(
+    scorer: Scorer,
+    run: Run,
+    groups: Iterable[str],
+    sources: Iterable[str],
+    has_term: bool,
+    dataset: Dataset,
+) -> Scorer:
+    """The scorer with these named parts, loaded from the run's arrays."""
+    groups, sources, device = {*groups}, {*sources}, scorer.index.items.device
+    names = groups | sources | ({Transitions.name} if has_term else set())
+    parts: list[Part] = [
+        load_part(part, run.arrays, dataset, run.dataset.item_count, device)
+        for part in parts_named(names, run.name)
+    ]
+    return replace(
+        scorer,
+        transitions=next((each for each in parts if isinstance(each, Transitions)), None),
+        groups=[each for each in parts if isinstance(each, FeatureGroup) and each.name in groups],
+        sources=[
+            each for each in parts if isinstance(each, CandidateSource) and each.name in sources
+        ],
     )

@@ -1,24 +1,25 @@
-"""Retrieve with the top-N kernel, then rescore the best. `top` and `ranks` agree by design."""
+"""Retrieve a shortlist, then re-rank it. `top` gives lists, and `ranks` places in those lists."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from seqrec_cli.data.dataset import Repeats
-from seqrec_cli.kernels import ItemIndex, SparseRows
+from seqrec_cli.kernels import ItemIndex, SparseRows, top_columns
 from seqrec_cli.nn.histories import Histories
 from seqrec_cli.nn.model import Model
-from seqrec_cli.scoring.adjust import adjust, favourites
-from seqrec_cli.scoring.features import Features, features_of
+from seqrec_cli.scoring.candidates import Candidates
+from seqrec_cli.scoring.features import FeatureMatrix, feature_matrix
+from seqrec_cli.scoring.part import CandidateSource, FeatureGroup
+from seqrec_cli.scoring.parts.transitions import Transitions
 from seqrec_cli.scoring.ranker import Ranker
-from seqrec_cli.scoring.signals import Signals
+from seqrec_cli.scoring.requests import Requests
 
 MISS = torch.iinfo(torch.int64).max
 _ITEMS_PER_BLOCK = 16_384
-_QUERIES_PER_BLOCK = 1024
 
 
 @torch.no_grad()
@@ -31,18 +32,13 @@ def index_of(model: Model, item_count: int, device: torch.device) -> ItemIndex:
     return ItemIndex(vectors)
 
 
-def blocks(histories: Histories) -> Iterator[slice]:
-    size = _QUERIES_PER_BLOCK * (1 if histories.ends.is_cpu else 8)
-    return (slice(start, start + size) for start in range(0, len(histories), size))
-
-
 @dataclass
 class Shortlist:
-    """The candidates of the ranker, and the first stage's list that goes on below them."""
+    """The re-ranker's candidates, and the first stage's list that goes on below them."""
 
     queries: Tensor
     candidates: Tensor  # (queries, size), with -1 in empty places
-    own_counts: Tensor | None  # (queries, 1): candidates from the history, not from the scan
+    offered_counts: Tensor | None  # (queries, 1): the candidates that came from sources
     adjust: SparseRows | None  # of the scan, which leaves those out
     scan_scores: Tensor
     scan_items: Tensor
@@ -53,31 +49,27 @@ class Shortlist:
 class Scorer:
     model: Model  # in evaluation mode
     index: ItemIndex
-    repeats: Repeats
-    signals: Signals | None = None
+    transitions: Transitions | None = None
     transition_weight: float = 0.0
-    # By whether histories have times. Empty for the first stage alone.
-    rankers: Mapping[bool, Ranker] = field(default_factory=dict)
+    sources: Sequence[CandidateSource] = ()
+    groups: Sequence[FeatureGroup] = ()
+    # "timed" and "untimed", for histories with and without times. Empty for the first stage alone.
+    rankers: Mapping[str, Ranker] = field(default_factory=dict)
+    usual_gap: int | None = None
+    trained_count: int | None = None  # later items were added after training
 
     @torch.inference_mode()
-    def top(
-        self,
-        histories: Histories,
-        k: int,
-        allowed: Tensor | None = None,
-        cross_fitted: bool = False,
-    ) -> tuple[Tensor, Tensor]:
-        """Scores and items, best first, for one block of histories. Empty places hold item -1."""
+    def top(self, requests: Requests, k: int, cross_fitted: bool = False) -> tuple[Tensor, Tensor]:
+        """Scores and items, best first, for one block of requests. Empty places hold item -1."""
         k = min(k, len(self.index))
         if not self.rankers:
-            return self.index.topn(self.queries(histories), k, self.adjust(histories), allowed)
-        shortlist = self.shortlist(histories, allowed, k)
-        scores = self._rescore(histories, shortlist, cross_fitted)
-        if k <= scores.shape[1]:
-            best, order = scores.sort(dim=1, descending=True, stable=True)
-            best, order = best.narrow(1, 0, k), order.narrow(1, 0, k)
-            if not best.isneginf().any():
-                return best, shortlist.candidates.gather(1, order)
+            queries = self.model.queries(requests.histories)
+            return topn(self.index, queries, requests, self.adjust(requests), k)
+        shortlist = self.shortlist(requests, k)
+        scores = self._rerank(requests.histories, shortlist, cross_fitted)
+        order = top_columns(scores, k)
+        if order.min().item() >= 0:
+            return scores.gather(1, order), shortlist.candidates.gather(1, order)
         # The rest keep the first stage's order and gaps, moved to below the worst candidate.
         floors = scores.nan_to_num(neginf=torch.inf).amin(1, keepdim=True).nan_to_num(posinf=0)
         rest = shortlist.scan_scores.where(shortlist.passed_over, -torch.inf)
@@ -86,81 +78,167 @@ class Scorer:
         items = torch.cat([shortlist.candidates, shortlist.scan_items], 1).gather(1, order[:, :k])
         return scores[:, :k], items.masked_fill(scores[:, :k] == -torch.inf, -1)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def ranks(
-        self, histories: Histories, targets: Tensor, depth: int = MISS, cross_fitted: bool = False
+        self, requests: Requests, targets: Tensor, depth: int = MISS, cross_fitted: bool = False
     ) -> Tensor:
         """Each target's place in `top`, ties against it; MISS if it is absent or below `depth`."""
+        depth = min(depth, len(self.index))
         parts = [
-            self._ranks(histories.take(block), targets[block], depth, cross_fitted)
-            for block in blocks(histories)
+            self._ranks(requests.take(block), targets[block], depth, cross_fitted)
+            for block in requests.blocks(len(self.index))
         ]
         ranks = torch.cat([targets[:0], *parts])
-        return ranks.masked_fill(ranks > min(depth, len(self.index)), MISS)
+        return ranks.masked_fill(ranks > depth, MISS)
 
-    def _ranks(
-        self, histories: Histories, targets: Tensor, depth: int, cross_fitted: bool
-    ) -> Tensor:
+    def _ranks(self, requests: Requests, targets: Tensor, depth: int, cross_fitted: bool) -> Tensor:
         if not self.rankers:
-            return self.index.rank(self.queries(histories), targets, self.adjust(histories))
-        shortlist = self.shortlist(histories)
-        scores = self._rescore(histories, shortlist, cross_fitted)
+            queries = self.model.queries(requests.histories)
+            return rank(self.index, queries, requests, self.adjust(requests), targets)
+        shortlist = self.shortlist(requests)
+        scores = self._rerank(requests.histories, shortlist, cross_fitted)
         is_target = shortlist.candidates == targets[:, None]
         own = scores.masked_fill(~is_target, -torch.inf).amax(1, keepdim=True)
         below: Tensor | int = MISS
-        if depth > self.model.settings.candidates:
-            below = self.index.rank(shortlist.queries, targets, shortlist.adjust)
-            if shortlist.own_counts is not None:
-                below += shortlist.own_counts[:, 0]
+        if depth > int((shortlist.candidates >= 0).sum(1).min()):
+            below = rank(self.index, shortlist.queries, requests, shortlist.adjust, targets)
+            if shortlist.offered_counts is not None:
+                below += shortlist.offered_counts[:, 0]
         return torch.where(own[:, 0] > -torch.inf, (scores >= own).sum(1), below)
 
-    def adjust(self, histories: Histories, left_out: Tensor | None = None) -> SparseRows | None:
-        """The sparse part of the scores: the transition term, and -inf for excluded items."""
-        excludes, weight = self.repeats == "exclude", self.transition_weight
-        if not (excludes or weight or left_out is not None):
-            return None
-        return adjust(histories, len(self.index), self.signals, weight, excludes, left_out)
+    def adjust(self, requests: Requests, taken: Tensor | None = None) -> SparseRows | None:
+        """The sparse part of the first stage: the transition term, and -inf for excluded items."""
+        term = None
+        if self.transitions is not None and self.transition_weight:
+            term = self.transitions.term(requests.histories, self.transition_weight)
+        return requests.excluding(term, len(self.index), taken)
 
-    def shortlist(
-        self, histories: Histories, allowed: Tensor | None = None, k: int = 0
-    ) -> Shortlist:
-        assert self.signals is not None
+    def shortlist(self, requests: Requests, k: int = 0) -> Shortlist:
         size = min(self.model.settings.candidates, len(self.index))
-        queries, own = self.queries(histories), None
-        if self.repeats == "allow":
-            own = favourites(histories, self.signals, size // 2, allowed)
-        adjusted = self.adjust(histories, own)
-        scores, items = self.index.topn(queries, max(size + 1, k), adjusted, allowed)
+        queries, offered = self.model.queries(requests.histories), self._offered(requests, size)
+        adjust = self.adjust(requests, offered)
+        scores, items = topn(self.index, queries, requests, adjust, max(size + 1, k))
 
-        if own is None:
-            own_counts, first_out = None, scores.narrow(1, size, 1)
+        if offered is None:
+            offered_counts, first_out = None, scores.narrow(1, size, 1)
         else:
-            own_counts = (own >= 0).sum(1, keepdim=True)
-            first_out = scores.gather(1, size - own_counts)
+            offered_counts = (offered >= 0).sum(1, keepdim=True)
+            first_out = scores.gather(1, size - offered_counts)
         # An item that ties with the first one left out is left out too: ids must not decide.
         passed_over = scores <= first_out
-        candidates = items.masked_fill(passed_over, -1).narrow(1, 0, size).contiguous()
-        if own is not None:
-            # Wherever one of the two holds an item, the other holds -1.
-            candidates[:, size - own.shape[1] :].clamp_(min=own)
-        return Shortlist(queries, candidates, own_counts, adjusted, scores, items, passed_over)
+        candidates = items.masked_fill(passed_over, -1)[:, :size]
+        if offered is not None:
+            # The sources fill the list from its end. Where one side holds an item, the other is -1.
+            candidates[:, size - offered.shape[1] :].clamp_(min=offered.flip(1))
+        return Shortlist(queries, candidates, offered_counts, adjust, scores, items, passed_over)
 
-    def features(self, histories: Histories, queries: Tensor, candidates: Tensor) -> Features:
-        assert self.signals is not None
-        vectors = self.index.items
-        return features_of(
-            self.signals, histories, candidates, queries, vectors, self._inverse_norms
+    def _offered(self, requests: Requests, size: int) -> Tensor | None:
+        """Per request: the sources' items, each once, and then -1s."""
+        offered, room = None, size - 1
+        for source in self.sources:
+            count = min(max(int(source.share * size), 1), room)
+            if not count or (source.repeats_only and not requests.allows_any_repeats):
+                continue
+            room -= count
+            items = self._best_of(source, requests, count, offered)
+            if offered is not None:
+                items = torch.cat([offered, items], 1)
+                items = items.gather(1, (items < 0).byte().argsort(dim=1, stable=True))
+            offered = items
+        return offered
+
+    def _best_of(
+        self, source: CandidateSource, requests: Requests, count: int, taken: Tensor | None
+    ) -> Tensor:
+        scores, item_count = source.scores(requests.histories), len(self.index)
+        if isinstance(scores, Tensor):
+            index = ItemIndex(scores.float().view(item_count, 1))
+            ones = index.items.new_ones(len(requests), 1)
+            return topn(index, ones, requests, requests.excluding(None, item_count, taken), count)[
+                1
+            ]
+        allowed = requests.excluding(scores, item_count, taken) or scores
+        return top_columns(requests.masked(allowed), count)
+
+    def features(self, histories: Histories, queries: Tensor, items: Tensor) -> FeatureMatrix:
+        """`items` has a row of candidates per history, in which -1 is an empty place."""
+        candidates = Candidates(
+            histories,
+            items,
+            queries,
+            vectors=self.index.items,
+            directions=self.directions,
+            usual_gap=self.usual_gap if self._is_timed(histories) else None,
+        )
+        return feature_matrix(self.groups, candidates, self.trained_count or len(self.index))
+
+    def ranker_for(self, histories: Histories, features: FeatureMatrix) -> Ranker:
+        key = "timed" if self._is_timed(histories) else "untimed", features.names
+        if key not in self._aligned_rankers:
+            self._aligned_rankers[key] = self.rankers[key[0]].reading(features.names)
+        return self._aligned_rankers[key]
+
+    def _rerank(self, histories: Histories, shortlist: Shortlist, cross_fitted: bool) -> Tensor:
+        features = self.features(histories, shortlist.queries, shortlist.candidates)
+        ranker = self.ranker_for(histories, features)
+        scores = ranker(features.values, histories.users if cross_fitted else None)
+        return scores.masked_fill_(features.is_empty, -torch.inf).nan_to_num_(
+            nan=-torch.inf, posinf=torch.inf, neginf=-torch.inf
         )
 
-    def _rescore(self, histories: Histories, shortlist: Shortlist, cross_fitted: bool) -> Tensor:
-        features = self.features(histories, shortlist.queries, shortlist.candidates)
-        users = histories.users if cross_fitted else None
-        return self.rankers[features.is_timed].rescore(features.values, shortlist.candidates, users)
+    def _is_timed(self, histories: Histories) -> bool:
+        return self.usual_gap is not None and histories.log.times is not None
 
     @cached_property
-    def queries(self) -> Callable[[Histories], Tensor]:
-        return self.model.frozen_queries()
+    def directions(self) -> Tensor:
+        """The item vectors at unit length."""
+        vectors = self.index.items
+        return vectors if self.model.settings.cosine else functional.normalize(vectors)
 
     @cached_property
-    def _inverse_norms(self) -> Tensor:
-        return 1 / torch.linalg.vector_norm(self.index.items, dim=1).clamp(min=1e-12)
+    def _aligned_rankers(self) -> dict[tuple[str, tuple[str, ...]], Ranker]:
+        return {}
+
+
+def topn(
+    index: ItemIndex, queries: Tensor, requests: Requests, adjust: SparseRows | None, k: int
+) -> tuple[Tensor, Tensor]:
+    def search(
+        adjust: SparseRows | None, allowed: Tensor | None, queries: Tensor
+    ) -> Sequence[Tensor]:
+        return index.topn(queries, k, adjust, allowed)
+
+    scores, items = _per_mask(search, requests, adjust, queries)
+    return scores, items
+
+
+def rank(
+    index: ItemIndex,
+    queries: Tensor,
+    requests: Requests,
+    adjust: SparseRows | None,
+    targets: Tensor,
+) -> Tensor:
+    def search(adjust: SparseRows | None, allowed: Tensor | None, *own: Tensor) -> Sequence[Tensor]:
+        return [index.rank(own[0], own[1], adjust, allowed)]
+
+    return _per_mask(search, requests, adjust, queries, targets)[0]
+
+
+def _per_mask(
+    search: Callable[..., Sequence[Tensor]],
+    requests: Requests,
+    adjust: SparseRows | None,
+    *per_request: Tensor,
+) -> Sequence[Tensor]:
+    """One scan of the catalogue takes one mask, so the requests that share a mask share a scan."""
+    found, places = [], []
+    for allowed, rows in requests.masks():
+        if rows is None:
+            return search(adjust, allowed, *per_request)
+        found.append(
+            search(adjust and adjust.take(rows), allowed, *(each[rows] for each in per_request))
+        )
+        places.append(rows)
+    order = torch.cat(places).argsort()
+    return [torch.cat(each)[order] for each in zip(*found, strict=True)]

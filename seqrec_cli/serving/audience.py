@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 
 from seqrec_cli.data.dataset import Dataset, Texts
+from seqrec_cli.data.ids import twin
 from seqrec_cli.data.storage import Array
 from seqrec_cli.nn.histories import UNKNOWN_USER, Histories, Log
-from seqrec_cli.scoring.scorer import blocks
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Audience:
     """The dataset's users with all their events, the held-out ones too; and later news of them."""
 
     stored: Group
+    anonymous: Array | None = None  # per stored history: whether it belongs to nobody
     # Users with events since the dataset was prepared. For them this replaces `stored`.
     updated: Group | None = None
     # Users whose only events are of unknown items.
@@ -37,14 +39,25 @@ class Audience:
 
     @classmethod
     def of(cls, dataset: Dataset, device: torch.device) -> Self:
-        users = torch.arange(dataset.user_count).numpy()
-        return cls(Group.of(dataset.user_ids, users, dataset.offsets, Log.of(dataset, device)))
+        users = np.arange(dataset.user_count)
+        stored = Group.of(dataset.user_ids, users, dataset.offsets, Log.of(dataset, device))
+        return cls(stored, dataset.anonymous)
 
-    def find(self, user: str) -> Histories | None:
-        for group in (self.updated, self.stored):
-            if group is not None and (row := group.ids.find(user)) is not None:
-                return group.histories.take(slice(row, row + 1))
+    def find(self, user: str) -> tuple[str, Histories] | None:
+        """The user's id as the log spells it, and their history."""
+        for spelling in (user, twin(user)):
+            for group in (self.updated, self.stored):
+                if spelling is None or group is None or (row := group.ids.find(spelling)) is None:
+                    continue
+                if group is self.updated or self.anonymous is None or not self.anonymous[row]:
+                    return spelling, group.histories.take(slice(row, row + 1))
         return None
+
+    def example(self) -> str:
+        """For a message: the words that show how one user's id is spelt."""
+        row = 0 if self.anonymous is None else int(self.anonymous.argmin())
+        is_nobody = self.anonymous is not None and self.anonymous[row]
+        return "" if is_nobody else f", such as {self.stored.ids[row]!r}"
 
     def newcomers(self) -> list[str]:
         """The users that the model has not seen."""
@@ -53,16 +66,20 @@ class Audience:
         rows = (self.updated.histories.users == UNKNOWN_USER).nonzero()[:, 0].tolist()
         return sorted([*(self.updated.ids[row] for row in rows), *self.idle])
 
-    def blocks(self) -> Iterator[tuple[list[str], Histories]]:
-        """Every user with a history, once."""
-        ids, histories = self.stored.ids.tolist(), self.stored.histories
+    def everyone(self) -> Iterator[tuple[list[str], Histories]]:
+        """Every user with a history, once: a group at a time."""
+        histories = self.stored.histories
+        is_served = np.ones(len(histories), bool) if self.anonymous is None else ~self.anonymous
         if self.updated is not None:
-            replaced = self.updated.histories.users
-            rows = torch.isin(histories.users, replaced, invert=True).nonzero()[:, 0]
-            ids, histories = [ids[row] for row in rows.tolist()], histories.take(rows)
-        yield from _in_blocks(ids, histories)
+            replaced = self.updated.histories.users.cpu().numpy()
+            is_served[replaced[replaced != UNKNOWN_USER]] = False
+        rows = np.flatnonzero(is_served)
+        yield (
+            self.stored.ids.take(rows),
+            histories.take(torch.as_tensor(rows, device=histories.ends.device)),
+        )
         if self.updated is not None:
-            yield from _in_blocks(self.updated.ids.tolist(), self.updated.histories)
+            yield self.updated.ids.tolist(), self.updated.histories
 
 
 def visitor(items: Array, device: torch.device) -> Histories:
@@ -70,7 +87,3 @@ def visitor(items: Array, device: torch.device) -> Histories:
     log = Log(torch.as_tensor(items, dtype=torch.int32, device=device))
     user, start, end = torch.tensor([[UNKNOWN_USER], [0], [len(items)]], device=device)
     return Histories(log, user, start, end)
-
-
-def _in_blocks(ids: list[str], histories: Histories) -> Iterator[tuple[list[str], Histories]]:
-    return ((ids[block], histories.take(block)) for block in blocks(histories))

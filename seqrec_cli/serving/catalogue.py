@@ -1,9 +1,9 @@
 """The items that can be recommended: their ids, names and attributes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import islice
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -11,8 +11,10 @@ import numpy as np
 from seqrec_cli.data.dataset import Dataset, Field, Texts
 from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError, unknown
-from seqrec_cli.serving.ids import IdLookup, as_texts, some_of
+from seqrec_cli.serving.ids import IdLookup, some_of
 from seqrec_cli.serving.results import Block, Recommendations, Scored
+
+_LABELS_KEPT = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -31,32 +33,34 @@ class Catalogue:
     def name_of(self, item: int) -> str | None:
         return None if self.names is None else self.names[item]
 
-    def names_of(self, items: Array) -> Sequence[str | None]:
-        return [None] * len(items) if self.names is None else self.names.take(items)
-
     def lists_of(self, block: Block) -> Iterator[Recommendations]:
-        items, scores = block.entries()
-        scored = map(Scored, self.ids.take(items), scores.tolist(), self.names_of(items))
-        for user, length in zip(block.users, block.lengths(), strict=True):
-            yield Recommendations(user, list(islice(scored, length)), (), block.is_popular)
+        rows = zip(block.users, block.items.tolist(), block.scores.tolist(), strict=True)
+        labels = self._labels
+        for user, items, scores in rows:
+            scored = [
+                Scored(label[0], score, label[1])
+                for item, score in zip(items, scores, strict=True)
+                if item >= 0 and (label := labels(item))
+            ]
+            yield Recommendations(user, scored, (), block.is_popular)
+
+    @cached_property
+    def _labels(self) -> Callable[[int], tuple[str, str | None]]:
+        """An item's id and name. The same few fill most lists, so they are kept decoded."""
+        return lru_cache(_LABELS_KEPT)(lambda item: (self.ids[item], self.name_of(item)))
 
     def block_of(self, result: Recommendations) -> Block:
         scores = np.array([[each.score for each in result]], np.float32)
         return Block([result.user], scores, self.ids.numbers(result.ids)[None], result.is_popular)
 
-    def having(self, where: Mapping[str, Iterable[str]]) -> Array:
-        """A mask of the items that have, in each of these attributes, one of its values."""
-        wanted: dict[Field, Array] = {}
-        for name, values in where.items():
-            attribute = self._field(name)
-            codes = [code for value in as_texts(values) for code in _codes_of(attribute, value)]
-            wanted.setdefault(attribute, np.zeros(len(attribute.values), bool))[codes] = True
-        mask = np.ones(len(self), bool)
-        for attribute, is_wanted in wanted.items():
-            entries = np.flatnonzero(is_wanted[attribute.codes])
-            has_value = np.zeros_like(mask)
-            has_value[np.searchsorted(attribute.offsets, entries, "right") - 1] = True
-            mask &= has_value
+    def having(self, name: str, values: Iterable[str]) -> Array:
+        """A mask of the items that have one of these values of an attribute."""
+        attribute = self._field(name)
+        is_wanted = np.zeros(len(attribute.values), bool)
+        is_wanted[[code for value in values for code in _codes_of(attribute, value)]] = True
+        entries = np.flatnonzero(is_wanted[attribute.codes])
+        mask = np.zeros(len(self), bool)
+        mask[np.searchsorted(attribute.offsets, entries, "right") - 1] = True
         return mask
 
     def values_of(self, attribute: Field, item: int) -> list[str]:

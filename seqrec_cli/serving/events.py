@@ -61,18 +61,14 @@ def merged(audience: Audience, events: Events, dataset: Dataset, catalogue: Cata
     merged_log = Log(**{name: torch.as_tensor(a, device=device) for name, a in columns.items()})
     updated_ids = Texts.of(compress(ids, is_updated))
     group = Group.of(updated_ids, users[is_updated], offsets, merged_log)
-    return Audience(audience.stored, group, idle)
+    return replace(audience, updated=group, idle=idle)
 
 
 def _events_of(group: Group, rows: Array, owners: Array) -> Columns:
     histories = group.histories
     starts, ends = (bounds.cpu().numpy()[rows] for bounds in (histories.starts, histories.ends))
     positions = torch.as_tensor(ranges(starts, ends), device=histories.ends.device)
-    columns = {
-        name: column[positions].cpu().numpy()
-        for name, column in vars(histories.log).items()
-        if column is not None
-    }
+    columns = {name: a.cpu().numpy() for name, a in histories.log.take(positions).columns.items()}
     return columns | {"owners": owners[owners_of(ends - starts)]}
 
 

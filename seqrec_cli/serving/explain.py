@@ -8,9 +8,10 @@ from torch import Tensor
 
 from seqrec_cli.errors import InputError
 from seqrec_cli.kernels import SparseRows
-from seqrec_cli.models.flsie import Flsie
-from seqrec_cli.nn.histories import Histories, Log
-from seqrec_cli.scoring.scorer import Scorer
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.nn.model import Model
+from seqrec_cli.scoring.requests import Requests
+from seqrec_cli.scoring.scorer import Scorer, rank
 from seqrec_cli.serving.catalogue import Catalogue
 from seqrec_cli.serving.results import Recommendations
 
@@ -21,15 +22,18 @@ _EVENTS_KEPT = 3000  # no model's window is longer
 
 @dataclass(frozen=True)
 class Attended:
-    """A past event, with the weights that the model gave it. None where a part is not used."""
+    """A past event, with the weights that the model gave it."""
 
     item: str
     name: str | None
     steps_back: int  # 0 for the newest
-    long_term: float | None
-    profile: float | None
-    guidance: float | None
+    weights: dict[str, float | None]  # in each of the model's attentions; None where it has none
     features: dict[str, float]  # the attention over its id and attributes
+
+    def as_json(self) -> dict[str, Any]:
+        entry = asdict(self)
+        weights = entry.pop("weights")
+        return entry | weights
 
 
 @dataclass(frozen=True)
@@ -66,108 +70,90 @@ class Explanation:
         result = self.recommendations.as_json()
         for entry, reason in zip(result["items"], self.reasons, strict=False):
             entry["why"] = asdict(reason)
-        attention = None if self.attention is None else [asdict(each) for each in self.attention]
+        attention = None if self.attention is None else [each.as_json() for each in self.attention]
         return result | {"attention": attention}
 
 
 @torch.no_grad()
 def explain(
-    result: Recommendations,
-    history: Histories | None,
-    scorer: Scorer,
-    catalogue: Catalogue,
-    allowed: Tensor | None,
+    result: Recommendations, request: Requests, scorer: Scorer, catalogue: Catalogue
 ) -> Explanation:
-    if history is None:
-        return Explanation(result, [], None)
+    """`request` is the batch of one that gave this result."""
     if len(result) > MOST_ITEMS:
         raise InputError(f"At most {MOST_ITEMS:,} items can be explained at once. Lower k.")
-    model = scorer.model
-    attention = _attention(model, history, catalogue) if isinstance(model, Flsie) else None
+    model, history = scorer.model, request.histories
+    attention = _attention(model, history, catalogue)
     if not len(result):
         return Explanation(result, [], attention)
     items = torch.as_tensor(catalogue.ids.numbers(result.ids), device=history.ends.device)
-    query = scorer.queries(history)[0]
+    query = model.queries(history)[0]
     model_scores = scorer.index.items[items] @ query
-    terms = _entries(scorer.adjust(history), 1, items)[0]
-    ranks = _first_stage_ranks(scorer, history, items, allowed)
-    supports = _supports(scorer, history, items, catalogue)
-    by_ranker = _ranker_effects(scorer, history, allowed)
+    terms = _entries(scorer.adjust(request), 1, items)[0]
+    shares = model.field_shares(query, items)
+    ranks = _first_stage_ranks(scorer, request, items)
+    supports = _supports(scorer, request, items, catalogue)
+    by_ranker = _ranker_effects(scorer, request)
 
     reasons = []
     for place, item in enumerate(items.tolist()):
         features = {}
-        if isinstance(model, Flsie):
-            parts = model.feature_shares(query, items[place, None])[0] * model_scores[place]
-            features = _by_feature(model, catalogue, item, parts)
+        if shares is not None:
+            features = _by_field(model, catalogue, item, shares[place] * model_scores[place])
         scores = float(model_scores[place]), float(terms[place])
         ranker = by_ranker.get(item, {})
         reasons.append(Reason(place + 1, ranks[place], *scores, supports[place], features, ranker))
     return Explanation(result, reasons, attention)
 
 
-def _attention(model: Flsie, history: Histories, catalogue: Catalogue) -> list[Attended]:
-    reading = model.read(history)
-    items = history.items(reading.windows).tolist()
-    long_terms, profiles = (
-        [None] * len(items) if weights is None else weights.tolist()
-        for weights in (reading.long_weights, reading.profile_weights)
-    )
-    guidance = {}
-    if reading.guidance is not None:
-        tokens = reading.short.positions.tolist()
-        guidance = dict(zip(tokens, reading.guidance.tolist(), strict=True))
-    field_weights = reading.field_weights[reading.entries]
+def _attention(model: Model, history: Histories, catalogue: Catalogue) -> list[Attended] | None:
+    if (report := model.attention_over(history)) is None:
+        return None
     return [
         Attended(
             catalogue.ids[item],
             catalogue.name_of(item),
-            len(items) - 1 - token,
-            long_terms[token],
-            profiles[token],
-            guidance.get(token),
-            _by_feature(model, catalogue, item, field_weights[token]),
+            len(report.items) - 1 - event,
+            {name: weights[event] for name, weights in report.weights.items()},
+            _by_field(model, catalogue, item, report.field_weights[event]),
         )
-        for token, item in reversed([*enumerate(items)])
+        for event, item in reversed([*enumerate(report.items)])
     ]
 
 
-def _by_feature(model: Flsie, catalogue: Catalogue, item: int, figures: Tensor) -> dict[str, float]:
+def _by_field(model: Model, catalogue: Catalogue, item: int, figures: Tensor) -> dict[str, float]:
     """A figure for the id and each attribute, under labels such as `brand=Alder`."""
     labels = ["id" if item < len(catalogue.ids.trained) else None]
-    for field in catalogue.fields if model.fields else ():
-        if len(field.codes):
+    for field in catalogue.fields:
+        if field.name in model.field_names:
             values = catalogue.values_of(field, item)
             labels.append(f"{field.name}={'|'.join(values)}" if values else None)
     return {label: each for label, each in zip(labels, figures.tolist(), strict=True) if label}
 
 
-def _first_stage_ranks(
-    scorer: Scorer, history: Histories, items: Tensor, allowed: Tensor | None
-) -> list[int]:
+def _first_stage_ranks(scorer: Scorer, request: Requests, items: Tensor) -> list[int]:
     if not scorer.rankers:
         return list(range(1, len(items) + 1))
-    copies = history.take(torch.zeros_like(items))
-    queries = scorer.queries(history).expand(len(items), -1)
-    return scorer.index.rank(queries, items, scorer.adjust(copies), allowed).tolist()
+    copies = request.take(torch.zeros_like(items))
+    queries = scorer.model.queries(request.histories).expand(len(items), -1)
+    return rank(scorer.index, queries, copies, scorer.adjust(copies), items).tolist()
 
 
 def _supports(
-    scorer: Scorer, history: Histories, items: Tensor, catalogue: Catalogue
+    scorer: Scorer, request: Requests, items: Tensor, catalogue: Catalogue
 ) -> list[list[Support]]:
     """Score the history again without each of its newest events in turn."""
+    history = request.histories
     positions = history.recent(_EVENTS_KEPT).positions
     if len(positions) == 1:
         return [[] for _ in items]
     left_out = positions.flip(0)[:EVENTS_TRIED]
     variants = [positions, *(positions[positions != each] for each in left_out)]
-    events = torch.cat(variants)
-    log = Log(**{name: a[events] for name, a in vars(history.log).items() if a is not None})
+    log = history.log.take(torch.cat(variants))
     lengths = positions.new_tensor([len(each) for each in variants])
     ends = lengths.cumsum(0)
     trials = Histories(log, history.users.repeat(len(ends)), ends - lengths, ends)
-    scores = scorer.queries(trials) @ scorer.index.items[items].T
-    scores += _entries(scorer.adjust(trials), len(trials), items)
+    scores = scorer.model.queries(trials) @ scorer.index.items[items].T
+    scores += _entries(scorer.adjust(Requests(trials, request.constraints)), len(trials), items)
 
     past = history.log.items[left_out].tolist()
     supports = []
@@ -191,21 +177,23 @@ def _entries(rows: SparseRows | None, count: int, columns: Tensor) -> Tensor:
     return dense
 
 
-def _ranker_effects(
-    scorer: Scorer, history: Histories, allowed: Tensor | None
-) -> dict[int, dict[str, float]]:
+def _ranker_effects(scorer: Scorer, request: Requests) -> dict[int, dict[str, float]]:
     if not scorer.rankers:
         return {}
-    shortlist = scorer.shortlist(history, allowed)
-    features = scorer.features(history, shortlist.queries, shortlist.candidates)
-    ranker, groups = scorer.rankers[features.is_timed], features.groups
-    is_candidate = shortlist.candidates[0] >= 0
-    scores = ranker(features.values)[0]
-    effects = {}
-    for name, group in groups.items():
-        average = group[:, :, is_candidate].mean(2, keepdim=True).expand_as(group)
-        without = ranker(torch.cat([*(groups | {name: average}).values()]))[0]
-        effects[name] = (scores - without).tolist()
+    shortlist = scorer.shortlist(request)
+    features = scorer.features(request.histories, shortlist.queries, shortlist.candidates)
+    ranker, values = scorer.ranker_for(request.histories, features), features.values
+    groups = {group.name: group for group in scorer.groups}
+    labels = [
+        groups[group].label(feature)
+        for group, _, feature in (name.partition(".") for name in features.names)
+    ]
+    means = values[:, :, shortlist.candidates[0] >= 0].mean(2, keepdim=True)
+    scores, effects = ranker(values)[0], {}
+    for label in dict.fromkeys(labels):
+        is_own = torch.tensor([each == label for each in labels], device=values.device)
+        without = ranker(torch.where(is_own[:, None, None], means, values))[0]
+        effects[label] = (scores - without).tolist()
     return {
         item: {name: each[place] for name, each in effects.items()}
         for place, item in enumerate(shortlist.candidates[0].tolist())

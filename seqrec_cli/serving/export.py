@@ -68,6 +68,11 @@ def write(path: Path, blocks: Iterable[Block], catalogue: Catalogue) -> tuple[in
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
                 file.writelines((csv_text if kind == "csv" else json_text)(counted(), catalogue))
+        if not rows:
+            raise InputError(
+                f"There is nothing to recommend to anybody, so {path} is left as it was. Loosen "
+                "the filters, and check that the log has users who are not anonymous."
+            )
         if path.exists():
             shutil.copymode(path, draft)
     return users, rows

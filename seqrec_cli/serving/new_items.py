@@ -1,21 +1,17 @@
-"""Items that the model never saw, scored from their attributes."""
+"""Cold start: items that the model never saw, scored from their attributes."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from seqrec_cli.data.dataset import Field, Texts
+from seqrec_cli.data.dataset import Dataset, Field, Texts
 from seqrec_cli.data.ragged import offsets_of, ranges
-from seqrec_cli.data.storage import Array, unnest
+from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError
-from seqrec_cli.kernels import ItemIndex
 from seqrec_cli.runs.run import Run
-from seqrec_cli.scoring.loading import build_model, load_weights
 from seqrec_cli.scoring.scorer import Scorer
-from seqrec_cli.scoring.signals import Signals
 from seqrec_cli.serving.catalogue import Catalogue
 from seqrec_cli.serving.ids import IdLookup, some_of
 
@@ -61,35 +57,10 @@ def longer_catalogue(
     )
 
 
-@torch.no_grad()
-def longer_scorer(run: Run, scorer: Scorer, catalogue: Catalogue) -> Scorer:
-    """The same weights and counts over a longer catalogue."""
-    vectors = scorer.index.items
-    dataset = replace(run.dataset, item_fields=catalogue.fields)
-    with torch.random.fork_rng([]):
-        model = build_model(replace(run, dataset=dataset))
-    load_weights(model, unnest("weights", run.arrays), vectors.device)
-    added = model.keys(torch.arange(len(vectors), len(catalogue), device=vectors.device))
-
-    signals = scorer.signals
-    if signals is not None:
-        all_ids = _joined(catalogue.ids.trained, Texts.of(catalogue.ids.added))
-        counts = _padded(unnest("counts", run.arrays), len(catalogue.ids.added))
-        dataset, trained_count = replace(dataset, item_ids=all_ids), len(catalogue.ids.trained)
-        signals = Signals(dataset, counts, vectors.device, signals.with_repeats, trained_count)
-    index = ItemIndex(torch.cat([vectors, added]))
-    return replace(scorer, model=model, index=index, signals=signals)
-
-
-def _padded(counts: dict[str, Array], more: int) -> dict[str, Array]:
-    """The counts, with more items that have no events and average traits."""
-    longer = {}
-    for name, array in counts.items():
-        if name.endswith("offsets"):
-            longer[name] = np.pad(array, (0, more), "edge")
-        elif name.startswith("traits."):
-            longer[name] = np.pad(array, (0, more), "mean")
-    return counts | longer
+def longer_dataset(dataset: Dataset, catalogue: Catalogue) -> Dataset:
+    """The dataset with the catalogue's added items, which have no events."""
+    all_ids = _joined(catalogue.ids.trained, Texts.of(catalogue.ids.added))
+    return replace(dataset, item_ids=all_ids, item_fields=catalogue.fields)
 
 
 def _joined(first: Texts, second: Texts) -> Texts:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor
 
 from seqrec_cli.data.storage import Array
 
@@ -39,6 +41,9 @@ class Recommendations:
     def ids(self) -> list[str]:
         return [each.item for each in self.items]
 
+    def cut(self, k: int, skipped: tuple[str, ...]) -> "Recommendations":
+        return Recommendations(self.user, self.items[:k], skipped, self.is_popular)
+
     def as_json(self) -> dict[str, Any]:
         result: dict[str, Any] = {"user": self.user, "items": [each.as_json() for each in self]}
         if self.skipped:
@@ -56,6 +61,12 @@ class Block:
     scores: Array
     items: Array
     is_popular: bool = False
+
+    @classmethod
+    def of(
+        cls, users: Sequence[str | None], scores: Tensor, items: Tensor, is_popular: bool = False
+    ) -> Self:
+        return cls(users, scores.cpu().numpy(), items.cpu().numpy(), is_popular)
 
     def lengths(self) -> list[int]:
         return (self.items >= 0).sum(1).tolist()

@@ -1,43 +1,50 @@
 """The two lists that need no history: popular items, and items like another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from seqrec_cli.data.dataset import Dataset
-from seqrec_cli.kernels import ItemIndex, SparseRows
+from seqrec_cli.kernels import ItemIndex
+from seqrec_cli.nn.histories import Histories
+from seqrec_cli.scoring.requests import Constraints, Requests
+from seqrec_cli.scoring.scorer import Scorer, topn
+from seqrec_cli.serving.audience import visitor
 
 
 @dataclass(frozen=True)
 class ItemSearches:
     """Each index is made on first use."""
 
-    index: ItemIndex
+    scorer: Scorer
     dataset: Dataset
 
-    def popular(self, k: int, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
+    def popular(self, k: int, constraints: Constraints) -> tuple[Tensor, Tensor]:
         """The items with the most training events, scored as log(1 + events)."""
-        return self._log_counts.topn(self.index.items.new_ones(1, 1), k, None, allowed)
+        return _search(self._log_counts, self._log_counts.items.new_ones(1, 1), k, constraints)
 
-    def similar(self, item: int, k: int, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
-        vectors = self._directions.items
-        offsets, columns = (torch.tensor(each, device=vectors.device) for each in ([0, 1], [item]))
-        itself = SparseRows(offsets, columns, vectors.new_full((1,), -torch.inf))
-        return self._directions.topn(vectors[item : item + 1], k, itself, allowed)
+    def similar(self, item: int, k: int, constraints: Constraints) -> tuple[Tensor, Tensor]:
+        others = replace(constraints, excluded=(*constraints.excluded, item))
+        return _search(self._directions, self._directions.items[item : item + 1], k, others)
 
     @cached_property
     def _log_counts(self) -> ItemIndex:
-        log_counts = np.zeros((len(self.index), 1), np.float32)
+        log_counts = np.zeros((len(self.scorer.index), 1), np.float32)
         log_counts[: self.dataset.item_count, 0] = np.log1p(self.dataset.training_counts)
-        return ItemIndex(torch.as_tensor(log_counts, device=self.index.items.device))
+        return ItemIndex(torch.as_tensor(log_counts, device=self.scorer.index.items.device))
 
     @cached_property
     def _directions(self) -> ItemIndex:
-        norms = torch.linalg.vector_norm(self.index.items, dim=1)
-        if torch.allclose(norms, torch.ones_like(norms), rtol=1e-5):
-            return self.index
-        return ItemIndex(functional.normalize(self.index.items))
+        index, directions = self.scorer.index, self.scorer.directions
+        return index if directions is index.items else ItemIndex(directions)
+
+
+def _search(
+    index: ItemIndex, query: Tensor, k: int, constraints: Constraints
+) -> tuple[Tensor, Tensor]:
+    nobody: Histories = visitor(np.zeros(0), query.device)
+    requests = Requests(nobody, [constraints])
+    return topn(index, query, requests, requests.excluding(None, len(index)), k)

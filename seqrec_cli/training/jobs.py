@@ -20,9 +20,10 @@ from seqrec_cli.failures import memory_errors
 from seqrec_cli.kernels.devices import short_of_memory
 from seqrec_cli.models import model_class
 from seqrec_cli.nn.model import DatasetStats, Model, Values
-from seqrec_cli.nn.settings import Settings
+from seqrec_cli.nn.settings import SECOND_STAGE_SETTINGS, Settings
 from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.scoring.loading import repeat_policy
+from seqrec_cli.scoring.registry import is_built_in, parts_for
 from seqrec_cli.training import holdout, memory, warm_start
 from seqrec_cli.training.batches import training_examples
 from seqrec_cli.training.code_digest import code_digest
@@ -31,8 +32,6 @@ from seqrec_cli.training.trainer import Observer, fit_network
 from seqrec_cli.training.world import World
 
 log = logging.getLogger(__name__)
-
-_SECOND_STAGE_SETTINGS = ("transitions", "ranker", "candidates")
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Job:
     seed: int
     repeats: Repeats
     code: str  # the digest of the model's code
+    parts_code: str  # and that of the user's own feature groups and candidate sources, if any
     parent: Run | None = None  # the run to warm-start from
     refits: Run | None = None  # the validated run to repeat on all events
 
@@ -74,12 +74,17 @@ class Job:
             kind(split, settings)
         if kind.is_trained:
             training_examples(split, settings.predict, not kind.reads_history)
-        return cls(kind, dataset, settings, preset, seed, policy, code, parent)
+        parts = parts_for(dataset, policy, settings.ranker_without)
+        own = [part for part in parts if settings.ranker != "off" and not is_built_in(part)]
+        parts_code = code_digest(own) if own else ""
+        return cls(kind, dataset, settings, preset, seed, policy, code, parts_code, parent)
 
     def key(self, device: torch.device) -> str:
         """Equal for jobs that do the same work; up to its dash, for those with the same network."""
         network = asdict(self.settings)
-        second_stage = [network.pop(name) for name in _SECOND_STAGE_SETTINGS]
+        second_stage = [network.pop(name) for name in SECOND_STAGE_SETTINGS]
+        # Built-in parts are in the model's digest. Leaving out what is empty keeps 0.1.0's keys.
+        second_stage = [each for each in (*second_stage, self.parts_code) if each != ""]
         sources = [run and run.record.key for run in (self.parent, self.refits)]
         work = [self.model.name, self.dataset.fingerprint, network, self.seed, self.repeats]
         work += [sources, device.type, self.code]

@@ -67,7 +67,11 @@ class Optimizer:
         self.exchange = exchange
         self.tables: dict[str, Table] = {}
         if self.settings.optimizer == "rows":
-            self.tables = {f"{name}.weight": table for name, table in model.tables().items()}
+            self.tables = {
+                f"{name}.weight": table
+                for name, table in model.tables().items()
+                if table.weight.requires_grad
+            }
         self.weights = {name: weight.detach() for name, weight in model.named_parameters()}
         dense = {n: w for n, w in model.named_parameters() if n not in self.tables}
         self.dense = DenseAdam(dense, self.settings.weight_decay, self.settings.optimizer != "adam")

@@ -16,8 +16,9 @@ from seqrec_cli.evaluation import metrics
 from seqrec_cli.evaluation.evaluate import HeldOut
 from seqrec_cli.nn.histories import Log
 from seqrec_cli.nn.model import Model
+from seqrec_cli.runs.networks import build_model, with_weights
 from seqrec_cli.runs.run import Record, Run
-from seqrec_cli.scoring.loading import build_model, load_weights
+from seqrec_cli.scoring.requests import Constraints
 from seqrec_cli.scoring.scorer import Scorer, index_of
 from seqrec_cli.training.batches import Batches, training_examples
 from seqrec_cli.training.losses import Objective
@@ -57,9 +58,9 @@ def fit_network(
     last_epoch: int | None = None,
     start_from: Callable[[Model], None] | None = None,
 ) -> None:
-    """Train from where the run stands, and store it after each epoch.
+    """Train from where the run stands, and store a checkpoint after each epoch.
 
-    `last_epoch` ends training early without shortening the schedule of step sizes.
+    `last_epoch` ends training early without shortening the learning rate schedule.
     """
     record, dataset = run.record, run.dataset
     started = time.perf_counter() - record.network_seconds
@@ -89,7 +90,8 @@ def fit_network(
         optimizer.restore({n: torch.as_tensor(a) for n, a in unnest("resume", run.arrays).items()})
     step = make_step(Objective(model, dataset, events), optimizer, world)
     validation = _validation_sample(dataset, batches.count)
-    held_out = HeldOut.of(validation.take(slice(world.rank, None, world.size)), dataset, events)
+    own_share = validation.take(slice(world.rank, None, world.size))
+    held_out = HeldOut.of(own_share, dataset, events, Constraints(record.repeats == "allow"))
 
     while not _is_over(record, last_epoch, settings.patience):
         epoch = record.epochs_done + 1
@@ -99,7 +101,7 @@ def fit_network(
         weights = _arrays(optimizer.snapshot())
         if not math.isfinite(loss + sum(float(each.sum()) for each in weights.values())):
             raise SeqrecError(
-                f"The loss is no longer a number in epoch {epoch}. Lower the step size, for "
+                f"The loss is no longer a number in epoch {epoch}. Lower the learning rate, for "
                 f"example with --set learning_rate={settings.learning_rate / 10:g}."
             )
         if len(validation):
@@ -114,7 +116,7 @@ def fit_network(
             weights = unnest("weights", run.arrays)
         record.curve.append(figures)
         record.network_seconds = time.perf_counter() - started
-        run.arrays = nest("weights", weights) | nest("learned", unnest("learned", run.arrays))
+        run.arrays = nest("weights", weights)
         if not _is_over(record, last_epoch, settings.patience):
             run.arrays |= nest("resume", _arrays(optimizer.tensors()))
         if world.writes:
@@ -163,9 +165,9 @@ def _validation_sample(dataset: Dataset, example_count: int) -> Targets:
 def _validate(
     run: Run, weights: Mapping[str, Array], held_out: HeldOut, size: int, world: World
 ) -> dict[str, float]:
-    model = load_weights(build_model(run), weights, world.device)
+    model = with_weights(run, weights, world.device)
     index = index_of(model, run.dataset.item_count, world.device)
-    ranks = held_out.ranks(Scorer(model, index, run.record.repeats))
+    ranks = held_out.ranks(Scorer(model, index))
     sums = torch.tensor([metrics.hits(ranks, 10).sum(), metrics.ndcg(ranks, 10).sum()])
     return dict(zip(("hr@10", "ndcg@10"), (world.total(sums) / size).tolist(), strict=True))
 

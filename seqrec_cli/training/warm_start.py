@@ -13,8 +13,9 @@ from seqrec_cli.data.storage import Array, unnest
 from seqrec_cli.errors import InputError
 from seqrec_cli.nn.model import Model, Values
 from seqrec_cli.nn.settings import SCORER_SETTINGS, Settings
+from seqrec_cli.runs.networks import build_model
 from seqrec_cli.runs.run import Run
-from seqrec_cli.scoring.loading import build_model
+from seqrec_cli.scoring.registry import parts_named
 
 log = logging.getLogger(__name__)
 
@@ -57,18 +58,21 @@ def check(parent: Run, dataset: Dataset, settings: Settings, repeats: Repeats) -
                 f"second stage. Add --set {name}={off}, or train with --refit instead."
             )
     if parent.record.has_ranker and settings.ranker != "off":
-        before = _ranker_inputs(parent.dataset, parent.record.repeats)
-        if before != (now := _ranker_inputs(dataset, repeats)):
+        parts_named(parent.record.parts, parent.name)  # refuses one that is not registered
+        before = _ranker_inputs(parent.dataset, parent.record.repeats, old.get("ranker_without"))
+        if before != (now := _ranker_inputs(dataset, repeats, settings.ranker_without)):
             raise InputError(
                 f"The re-ranker of {parent.name} was fitted with {before}, and this run has {now}. "
                 "Train with --refit instead of --from-run, or drop it with --set ranker=off."
             )
 
 
-def _ranker_inputs(dataset: Dataset, repeats: Repeats) -> str:
+def _ranker_inputs(dataset: Dataset, repeats: Repeats, without: str | None) -> str:
     times = "no times" if dataset.times is None else "times"
     attributes = [field.name for field in dataset.item_fields]
-    return f"the attributes {attributes}, {times} and --repeats {repeats}"
+    return f"the attributes {attributes}, {times} and --repeats {repeats}" + (
+        f", without {without}" if without else ""
+    )
 
 
 def _shares_kept(old: Dataset, new: Dataset) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from seqrec_cli.nn.model import DatasetStats
 from seqrec_cli.nn.settings import Between
 from seqrec_cli.runs.run import Run
 from seqrec_cli.scoring.loading import load_scorer
+from seqrec_cli.scoring.requests import Constraints, Requests
 from seqrec_cli.training.batches import Batch, Batches, training_examples
 from seqrec_cli.training.losses import Objective
 from seqrec_cli.training.train import train
@@ -105,7 +106,8 @@ def test_a_saved_run_scores_as_before(variant, trained):
     histories = Histories.before(run.dataset.split.test, run.dataset, Log.of(run.dataset, CPU))
     before, after = (load_scorer(each, CPU) for each in (run, opened))
     assert before.model.state_dict().keys() == unnest("weights", opened.arrays).keys()
-    torch.testing.assert_close(before.top(histories, 5), after.top(histories, 5), atol=0, rtol=0)
+    requests = Requests(histories, [Constraints(allows_repeats=False)])
+    torch.testing.assert_close(before.top(requests, 5), after.top(requests, 5), atol=0, rtol=0)
     if run.record.curve:
         # This figure was measured while the weights were still in memory.
         best = run.record.curve[run.record.best_epoch - 1]["ndcg@10"]
@@ -122,7 +124,8 @@ def test_exclusions_hold(variant, trained):
         Log.of(replace(dataset, items=items), CPU), *(torch.tensor(each) for each in bounds)
     )
     allowed = torch.arange(dataset.item_count) % 4 != 0
-    _, found = load_scorer(run, CPU).top(histories, dataset.item_count, allowed)
+    requests = Requests(histories, [Constraints(False, allowed)])
+    _, found = load_scorer(run, CPU).top(requests, dataset.item_count)
     for row, start, end in zip(found.tolist(), *bounds[1:], strict=True):
         expected = {*allowed.nonzero()[:, 0].tolist()} - {*items[start:end]}
         assert sorted(item for item in row if item >= 0) == sorted(expected)
@@ -138,6 +141,17 @@ def test_a_batch_equals_its_singles(variant):
     assert_close(model.queries(histories), torch.cat(singles))
     items = torch.arange(dataset.item_count)
     assert_close(model.keys(items), torch.cat([model.keys(item) for item in items.split(1)]))
+
+
+@torch.inference_mode()
+def test_freezing_changes_no_query(variant):
+    dataset = uneven()
+    model = untrained(variant, dataset).requires_grad_(False)
+    histories = Histories.before(dataset.split.valid, dataset, Log.of(dataset, CPU))
+    expected = model.queries(histories)
+    model.freeze()
+    assert_close(expected, model.queries(histories))
+    assert_close(expected[3:4], model.queries(histories.take(slice(3, 4))))
 
 
 @torch.no_grad()

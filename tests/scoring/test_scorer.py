@@ -6,10 +6,11 @@ import torch
 
 from seqrec_cli.evaluation.evaluate import HeldOut, evaluate
 from seqrec_cli.kernels import ItemIndex, active
+from seqrec_cli.nn import histories
 from seqrec_cli.nn.histories import Log
-from seqrec_cli.scoring import counts
-from seqrec_cli.scoring import scorer as scoring
+from seqrec_cli.scoring import requests
 from seqrec_cli.scoring.loading import load_scorer
+from seqrec_cli.scoring.requests import Constraints
 from seqrec_cli.scoring.scorer import MISS
 from seqrec_cli.training.train import train
 from tests.logs import dataset_of, quick_run, walks
@@ -18,7 +19,9 @@ CPU = torch.device("cpu")
 
 
 def held_out_of(dataset):
-    return HeldOut.of(dataset.split.test, dataset, Log.of(dataset, CPU))
+    return HeldOut.of(
+        dataset.split.test, dataset, Log.of(dataset, CPU), Constraints(dataset.repeats == "allow")
+    )
 
 
 def rank_with_scores(history, scores, repeats):
@@ -47,7 +50,7 @@ def test_ranks_by_hand(history, scores, excluding, allowing):
 def test_an_item_seen_before_the_window_is_still_excluded():
     dataset = dataset_of({"a": range(700), "b": [700, 701]}, repeats="exclude")
     scorer = load_scorer(quick_run(dataset, {"epochs": 1}), CPU)
-    items = scorer.top(held_out_of(dataset).histories, 10)[1][0].tolist()
+    items = scorer.top(held_out_of(dataset).requests, 10)[1][0].tolist()
     assert {dataset.item_ids[item] for item in items[:3]} == {"699", "700", "701"}
     assert items[3:] == [-1] * 7
 
@@ -73,20 +76,21 @@ def ranked(request):
 
 def test_ranks_are_places_in_the_list(ranked):
     scorer, held_out = ranked
-    scores, items = scorer.top(held_out.histories, 60)
+    scores, items = scorer.top(held_out.requests, 60)
     found = items == held_out.items[:, None]
     places = np.where(found.any(1), found.int().argmax(1) + 1, MISS)
     assert (places > 20).any()
     assert held_out.ranks(scorer).tolist() == places.tolist()
     assert (scores[:, 1:] <= scores[:, :-1]).all()
     assert found.sum(1).max() == 1
-    assert scorer.top(held_out.histories, 5)[1].tolist() == items[:, :5].tolist()
+    assert scorer.top(held_out.requests, 5)[1].tolist() == items[:, :5].tolist()
 
 
 def test_filters_hold_for_the_ranker_too(ranked):
     scorer, held_out = ranked
     allowed = torch.arange(60) % 2 == 0
-    items = scorer.top(held_out.histories, 22, allowed)[1]
+    constraints = replace(held_out.requests.constraints[0], allowed=allowed)
+    items = scorer.top(replace(held_out.requests, constraints=[constraints]), 22)[1]
     assert (items >= 0).all()
     assert allowed[items].all()
 
@@ -94,7 +98,7 @@ def test_filters_hold_for_the_ranker_too(ranked):
 def test_ranks_do_not_depend_on_the_batch(ranked, monkeypatch):
     scorer, held_out = ranked
     together = held_out.ranks(scorer)
-    monkeypatch.setattr(scoring, "_QUERIES_PER_BLOCK", 7)
+    monkeypatch.setattr(requests, "_REQUESTS_PER_BLOCK", 7)
     assert held_out.ranks(scorer).tolist() == together.tolist()
 
 
@@ -103,7 +107,7 @@ def test_ties_at_the_rankers_cut_count_against_the_target(ranked):
     tied = replace(
         scorer, index=ItemIndex(torch.zeros_like(scorer.index.items)), transition_weight=0
     )
-    assert held_out.ranks(tied)[~held_out.are_repeats()].min() > 50
+    assert held_out.ranks(tied)[~held_out.are_repeats(60)].min() > 50
 
 
 def test_the_validation_figure_is_cross_fitted():
@@ -116,27 +120,25 @@ def test_the_validation_figure_is_cross_fitted():
     assert set(result.targets.users[moved] % 2) == {0}
 
 
-def test_transitions_by_hand():
-    stored = counts.count(dataset_of({"a": "ABCAA", "b": "AB"}))
-    # Pairs: A then B twice, B then C once, and A then C two steps later.
-    after, before = np.array([2.7, 1, 0]), np.array([0, 2, 1.7])
-    scales = np.outer((after + 0.4 * before + 1) ** -0.5, (before + 0.4 * after + 1) ** -0.3)
-    pairs = np.array([[0, 2, 0.7], [0, 0, 1], [0, 0, 0]])
-    filled = ~np.eye(3, dtype=bool)
-    assert stored["transitions.columns"].tolist() == [1, 2, 0, 2, 0, 1]
-    np.testing.assert_allclose(stored["transitions.forward"], (pairs * scales)[filled], rtol=1e-6)
-    np.testing.assert_allclose(
-        stored["transitions.backward"], (pairs.T * scales)[filled], rtol=1e-6
-    )
+def test_a_k_past_every_rank_counts_no_miss_as_a_hit():
+    run = train("pop", dataset_of({"a": "AABA", "b": "ABC", "c": "AB"}, repeats="exclude"))
+    for k in (2**63 - 1, 2**70):
+        assert evaluate(run, ks=[k]).metrics[f"hr@{k}"] == 0.5
 
 
-def test_counts_do_not_depend_on_blocks_and_rows_are_capped(monkeypatch):
-    dataset = dataset_of(walks(noise=0.8), timed=True)
-    monkeypatch.setattr(counts, "ENTRIES_PER_ROW", 5)
-    whole = counts.count(dataset)
-    monkeypatch.setattr(counts, "_EVENTS_PER_BLOCK", 70)
-    assert all(np.array_equal(whole[name], each) for name, each in counts.count(dataset).items())
-    assert np.diff(whole["transitions.offsets"]).max() == 5
+@pytest.mark.parametrize("repeats", ["allow", "exclude"])
+def test_long_shared_histories_are_read_once_and_rank_the_same(repeats, monkeypatch):
+    people = walks(users=6, items=200, length=300, noise=0.7)
+    run = train("pop", dataset_of(people, timed=True, split="time", repeats=repeats))
+    plain = evaluate(run, ks=[200])
+    assert 0 < plain.are_repeats.mean() < 1
+    monkeypatch.setattr(histories, "_EVENTS_READ_APART", 0)
+    monkeypatch.setattr(requests, "_SEEN_ITEMS_PER_BLOCK", 2000)
+    shared = evaluate(run, ks=[200])
+    assert shared.ranks.tolist() == plain.ranks.tolist()
+    assert shared.are_repeats.tolist() == plain.are_repeats.tolist()
+    batch = held_out_of(run.dataset).requests
+    assert max(len(batch.take(block).histories.seen()[0]) for block in batch.blocks(200)) <= 2000
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
@@ -144,12 +146,12 @@ def test_torchs_default_dtype_changes_no_list(dtype):
     run = quick_run(dataset_of(walks(), timed=True, attributes=True), {"ranker": "on", "epochs": 1})
     if not active()["cpu"]:
         pytest.skip("only native code could misread a tensor")
-    histories = held_out_of(run.dataset).histories
-    expected = load_scorer(run, CPU).top(histories, 5)
+    batch = held_out_of(run.dataset).requests
+    expected = load_scorer(run, CPU).top(batch, 5)
     scorer = load_scorer(run, CPU)
     torch.set_default_dtype(dtype)
     try:
-        found = scorer.top(histories, 5)
+        found = scorer.top(batch, 5)
     finally:
         torch.set_default_dtype(torch.float32)
     torch.testing.assert_close(found, expected)

@@ -36,9 +36,11 @@ def test_an_events_effect_is_the_score_lost_without_it(shop):
 
 def test_attention_is_the_models_own(shop):
     attention = shop.explain("42").attention
-    reading = shop.scorer.model.read(shop.audience.find("42"))
-    assert [each.long_term for each in attention] == reading.long_weights.flip(0).tolist()
-    guidance = [each.guidance for each in attention if each.guidance is not None]
+    reading = shop.scorer.model.read(shop.audience.find("42")[1])
+    assert [each.weights["long_term"] for each in attention] == reading.long_weights.flip(
+        0
+    ).tolist()
+    guidance = [each.weights["guidance"] for each in attention[:5]]
     assert guidance == reading.guidance.flip(0).tolist()
     newest = shop.explain(history=HISTORY[:2]).attention[0]
     assert newest.item == "444" and {"id", "brand=Elm", "category=Pets"} < newest.features.keys()
@@ -68,10 +70,10 @@ def test_a_model_without_attention_says_so(served, personal):
 @pytest.mark.parametrize(
     ("arguments", "shown"),
     [
-        (["--user", "42"], "before the ranker"),
+        (["--user", "42"], "before the re-ranker"),
         (["--history", "52"], "category=Coffee"),
         (["--history", ""], "popular, with"),
-        (["--user", "42", "--only", ""], "Attention"),
+        (["--history", "52", "--only", "52", "--repeats", "exclude"], "Attention"),
     ],
 )
 def test_it_is_printed(served, shop, arguments, shown):

@@ -28,7 +28,7 @@ def test_filters_hold_for_a_users_own_recent_items(walker):
 
 
 def test_values_of_one_field_are_either_and_fields_are_both(served, shop):
-    where = ["--where", "brand=Elm|Birch", "--where", "Brand = rowan", "--where", "category=Pets"]
+    where = ["--where", "Brand = Elm|Birch|rowan", "--where", "category=Pets"]
     outcome = served(shop, "--history", "1", "-k", 99, *where, "--json")
     names = [each["name"].split(" ", 1) for each in outcome.json["items"]]
     assert len(names) == 3 * 6 and {brand for brand, _ in names} == {"Elm", "Birch", "Rowan"}
@@ -38,12 +38,32 @@ def test_values_of_one_field_are_either_and_fields_are_both(served, shop):
 def test_a_field_of_several_values_and_chained_filters(walker):
     chained = walker.among(where={"tags": "1"}).among(where={"shelf": ["0", "1"]}, exclude="11")
     assert {*chained.recommend(history=[]).ids} == {"2", "5", "8", "14", "17"}
-    assert walker.allowed is None
+    assert walker.filters.allowed is None
 
 
-def test_nothing_allowed_is_an_empty_list(served, shop):
-    outcome = served(shop, "--user", "42", "--only", "", "--json")
-    assert listed(outcome) == [] and "Only 0 of" in outcome.err
+def test_every_where_must_hold_even_on_one_field(served, walker):
+    where = ["--where", "tags=0", "--where", "tags=1"]
+    both = listed(served(walker, "--history", "", "-k", 99, *where, "--json"))
+    assert sorted(map(int, both)) == [*range(2, 60, 3)]
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        ["--only", ""],
+        ["--only", "nope,nor this"],
+        ["--only", "EMPTY"],
+        ["--only", "49", "--exclude", "49"],
+        ["--where", "brand=Elm", "--where", "brand=Birch"],
+    ],
+)
+@pytest.mark.parametrize("whom", [["--all"], ["--user", "42"]])
+def test_filters_that_leave_nothing_are_refused(served, shop, write, filters, whom):
+    out, empty = write("last night's", "lists.csv"), write("item_id\n")
+    filters = [empty if each == "EMPTY" else each for each in filters]
+    outcome = served(shop, *whom, *filters, "--out", out)
+    assert outcome.code == 2 and "recommend" in outcome.err
+    assert out.read_text() == "last night's"
 
 
 @pytest.mark.parametrize(
@@ -52,7 +72,6 @@ def test_nothing_allowed_is_an_empty_list(served, shop):
         ("007\na,b\n", "utf-8"),
         ('007,"a,b"', "utf-8"),
         ('item_id\r\n 007 \r\n\r\n"a,b"\r\n', "utf-8-sig"),
-        ("007\r\na,b\r\n", "utf-16"),
         ('Out of stock,\nleft,Item ID\n0,007\n,\n7,"a,b"\n', "utf-8"),
         ("SKU;left\n007;0\na,b;7\n", "utf-8"),
     ],

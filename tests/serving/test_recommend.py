@@ -58,7 +58,7 @@ def test_a_user_alone_in_a_batch_and_as_a_visitor_gets_one_list(walker):
 def test_scores_never_rise_and_k_may_pass_the_catalogue(served, walker):
     outcome = served(walker, "--history", "3,4,5", "-k", 10**12, "--json")
     items = outcome.json["items"]
-    seen = {"3", "4", "5"} if walker.scorer.repeats == "exclude" else set()
+    seen = {"3", "4", "5"} if walker.filters.repeats == "exclude" else set()
     assert sorted(each["item"] for each in items) == sorted({*walker.item_ids} - seen)
     scores = [each["score"] for each in items]
     assert scores == sorted(scores, reverse=True)

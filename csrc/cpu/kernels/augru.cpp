@@ -1,8 +1,6 @@
 // The recurrence. A thread takes a tile of sequences of like length through all their steps, so
 // that each step is a small matrix product on data in cache. A first step has a zero state, and
 // needs no product in either direction.
-#include "cpu/kernels/augru.h"
-
 #include <numeric>
 #include <vector>
 
@@ -74,6 +72,13 @@ void run_tiles(Worker& worker, const std::vector<Sequence>& hand) {
     worker.run({hand.data() + first, std::min(kTileSequences, count - first)});
   }
 }
+
+struct ForwardCall {
+  Input gates, gate_weight, candidate_weight;  // The weights are transposed.
+  const float* attention;
+  Output states, activations;
+  int64_t width;
+};
 
 class Forward : ForwardCall {
  public:
@@ -206,9 +211,9 @@ class Backward : BackwardCall {
     Floats grad_factor{};
     for_each_vector(d, [=, &grad_factor](int64_t at, int lanes) {
       const Floats previous = kFirst ? Floats{} : load(earlier + at, lanes);
-      const auto grads = cell::state_backward(
-          load(incoming + at, lanes) + load(carry + at, lanes), previous,
-          load(saved + d + at, lanes), load(saved + 2 * d + at, lanes), factor);
+      const auto grads = cell::state_backward(load(incoming + at, lanes) + load(carry + at, lanes),
+                                              previous, load(saved + d + at, lanes),
+                                              load(saved + 2 * d + at, lanes), factor);
       store(output + d + at, grads.update_sum, lanes);
       store(output + 2 * d + at, grads.candidate_sum, lanes);
       grad_factor += grads.attention;
@@ -246,21 +251,24 @@ class Backward : BackwardCall {
 
 }  // namespace
 
-void recur(const ForwardCall& call, const int64_t* offsets, int64_t sequences) {
-  Forward worker(call);
-  run_tiles(worker, deal(offsets, sequences, 1)[0]);
-}
-
 void augru_forward(const float* gates, const int64_t* offsets, const float* weight,
-                   const float* attention, float* states, float* activations, int64_t sequences,
-                   int64_t tokens, int64_t width, int threads) {
+                   const float* transposed, const float* attention, float* states,
+                   float* activations, int64_t sequences, int64_t tokens, int64_t width,
+                   int threads) {
   prefer_huge_pages(states, tokens * width * sizeof(float));
   prefer_huge_pages(activations, 3 * tokens * width * sizeof(float));
-  Matrix gate_weight(width, 2 * width), candidate_weight(width, width);
-  copy_transposed(gate_weight, {weight, width}, 2 * width, width);
-  copy_transposed(candidate_weight, {weight + 2 * width * width, width}, width, width);
-  const ForwardCall call{{gates, 3 * width}, gate_weight, candidate_weight, attention,
-                         {states, width}, {activations, 3 * width}, width};
+  Matrix gate_weight(transposed ? 0 : width, 2 * width),
+      candidate_weight(transposed ? 0 : width, width);
+  ForwardCall call{
+      {gates, 3 * width},       gate_weight, candidate_weight, attention, {states, width},
+      {activations, 3 * width}, width};
+  if (transposed) {
+    call.gate_weight = {transposed, 3 * width};
+    call.candidate_weight = call.gate_weight.from(0, 2 * width);
+  } else {
+    copy_transposed(gate_weight, {weight, width}, 2 * width, width);
+    copy_transposed(candidate_weight, {weight + 2 * width * width, width}, width, width);
+  }
   const int parts = parts_for(3.0 * tokens * width * width, threads);
   const auto hands = deal(offsets, sequences, parts);
   for_each_part(parts, threads, [&](int64_t part) {
@@ -271,14 +279,14 @@ void augru_forward(const float* gates, const int64_t* offsets, const float* weig
 
 void augru_backward(const float* grad_states, const int64_t* offsets, const float* weight,
                     const float* attention, const float* states, const float* activations,
-                    float* grad_gates, float* grad_weight, float* grad_attention,
-                    int64_t sequences, int64_t tokens, int64_t width, int threads) {
+                    float* grad_gates, float* grad_weight, float* grad_attention, int64_t sequences,
+                    int64_t tokens, int64_t width, int threads) {
   prefer_huge_pages(grad_gates, 3 * tokens * width * sizeof(float));
   Matrix padded_weight(3 * width, width);
   copy_padded(padded_weight, {weight, width}, 3 * width, width);
-  const BackwardCall call{{grad_states, width}, padded_weight, {states, width},
-                          {activations, 3 * width}, attention, {grad_gates, 3 * width},
-                          grad_attention, width};
+  const BackwardCall call{{grad_states, width},     padded_weight, {states, width},
+                          {activations, 3 * width}, attention,     {grad_gates, 3 * width},
+                          grad_attention,           width};
   const int parts = parts_for(6.0 * tokens * width * width, threads);
   const auto hands = deal(offsets, sequences, parts);
   PartialSums weight_sums(grad_weight, 3 * width, width, parts);

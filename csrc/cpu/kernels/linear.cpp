@@ -1,4 +1,4 @@
-// A dense layer with many rows and a weight that fits in cache. Threads share out the rows.
+// Matrix products. A dense layer has many rows, which threads share out, and a weight in cache.
 #include "cpu/kernels/partial_sums.h"
 
 namespace seqrec::SEQREC_ISA {
@@ -26,6 +26,27 @@ void linear_forward(const float* inputs, const float* weight, const float* bias,
       multiply({outputs + row * out_width, out_width}, {bias, 0},
                plain({inputs + row * in_width, in_width}), right, {count, in_width, out_width});
     });
+  });
+}
+
+// For few rows or many columns. Threads share out the columns.
+void matmul(const float* left, const float* right, const float* row_bias, const float* column_bias,
+            float* results, int64_t rows, int64_t depth, int64_t columns, int threads) {
+  constexpr int64_t kPanel = 64;
+  const int parts = parts_for(1.0 * rows * depth * columns, threads);
+  for_each_part(parts, threads, [&](int64_t part) {
+    const Range own = share(columns, part, parts, kPanel);
+    Matrix padded(depth, kPanel), biases(row_bias ? rows : 0, kPanel);
+    for (int64_t row = 0; row_bias && row < rows; ++row)
+      std::fill_n(biases[row], kPanel, row_bias[row]);
+    for (int64_t first = own.begin; first < own.end; first += kPanel) {
+      const int64_t count = std::min(kPanel, own.end - first);
+      Input panel{right + first, columns}, start{column_bias ? column_bias + first : nullptr, 0};
+      if (count % kLanes) copy_padded(padded, panel, depth, count), panel = padded;
+      if (row_bias) start = biases;
+      multiply({results + first, columns}, start, plain({left, depth}), panel,
+               {rows, depth, count});
+    }
   });
 }
 

@@ -202,16 +202,6 @@ SEQREC_INLINE Floats exponential(Floats x) {
   return series * Floats(Bits(rounded) << 23);
 }
 
-// Within 1e-7 of log(x), plus the result's own rounding, for a finite x of 1 or more.
-SEQREC_INLINE Floats logarithm(Floats x) {
-  constexpr int32_t kRootOfHalf = 0x3f3504f3;
-  const Ints twos = (Ints(x) - kRootOfHalf) >> 23;
-  const Floats rest = Floats(Ints(x) - (twos << 23));  // Within a factor of root 2 from 1.
-  const Floats ratio = (rest - 1.0f) / (rest + 1.0f), square = ratio * ratio;
-  const Floats series = 2.0f + square * (2.0f / 3 + square * (2.0f / 5 + square * (2.0f / 7)));
-  return __builtin_convertvector(twos, Floats) * 0.69314718f + ratio * series;
-}
-
 }  // namespace seqrec::SEQREC_ISA
 
 template <>

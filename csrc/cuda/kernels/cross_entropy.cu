@@ -33,8 +33,8 @@ struct Problem {
 
   Split item_runs;
   Softmax* run_softmaxes;  // (item runs, queries)
-  float* item_sums;  // (item runs, queries, width)
-  Softmax* softmaxes;  // (queries)
+  float* item_sums;        // (item runs, queries, width)
+  Softmax* softmaxes;      // (queries)
   Split query_runs;
   float* query_sums;  // (query runs, items, width)
 };

@@ -21,7 +21,9 @@ struct SelectMemory {
 };
 
 // Keys as unsigned numbers in the same order. `kNoKey` becomes 0.
-SEQREC_DEVICE uint64_t digits_of(Key key) { return static_cast<uint64_t>(key) ^ uint64_t{1} << 63; }
+SEQREC_DEVICE uint64_t digits_of(Key key) {
+  return static_cast<uint64_t>(key) ^ uint64_t { 1 } << 63;
+}
 
 // Calls `visit` with this thread's share of the keys, a few loads ahead.
 template <class KeyAt, class Visit>

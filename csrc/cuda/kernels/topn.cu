@@ -38,10 +38,10 @@ struct Choice {
   Search search;
   Groups groups;
   int64_t k;
-  int64_t most_chosen;  // groups at first, then items
+  int64_t most_chosen;   // groups at first, then items
   int64_t most_members;  // items of the chosen groups
-  Key* chosen;  // (queries, most_chosen), or null where shared memory holds them
-  Key* members;  // (queries, most_members)
+  Key* chosen;           // (queries, most_chosen), or null where shared memory holds them
+  Key* members;          // (queries, most_members)
   float* scores;
   int64_t* ids;
 };
