@@ -37,12 +37,20 @@ def prepare(
     item_fields: Annotated[
         Text,
         _option(
-            "--item-fields", "C,C", "Columns of --items to use; C:number or C:category sets a type."
+            "--item-fields",
+            "C,C",
+            "Columns of --items, or of the log, to use as attributes; "
+            "C:number or C:category sets a type.",
         ),
     ] = None,
     user_fields: Annotated[Text, _option("--user-fields", "C,C", "The same for --users.")] = None,
     user_col: Annotated[
-        Text, _option("--user-col", "C", "Column of user ids: a name, or a position from 1.")
+        Text,
+        _option(
+            "--user-col",
+            "C",
+            "Column of user ids: a name, or a position from 1. With A,B, the first that is filled.",
+        ),
     ] = None,
     item_col: Annotated[Text, _option("--item-col", "C", "Column of item ids.")] = None,
     time_col: Annotated[
@@ -57,13 +65,37 @@ def prepare(
     kind_col: Annotated[
         Text, _option("--kind-col", "C", "Column of kinds of event (view, purchase), or none.")
     ] = None,
+    order_col: Annotated[
+        Text, _option("--order-col", "C", "Column of order ids, which group baskets; or none.")
+    ] = None,
+    quantity_col: Annotated[
+        Text, _option("--quantity-col", "C", "Column in which a negative is a return; or none.")
+    ] = None,
+    label_col: Annotated[
+        Text, _option("--label-col", "C", "Column in which 0 is a row not clicked; or none.")
+    ] = None,
+    missing_ids: Annotated[
+        Text,
+        _option(
+            "--missing-ids",
+            "X,Y",
+            "User ids that mean nobody, or none. Default: such as 0, NA and guest, where they "
+            "dwarf the real users.",
+        ),
+    ] = None,
+    sql: Annotated[
+        Text,
+        _option(
+            "--sql", "QUERY", "One SELECT that gives the log. Each file is a table, and so is log."
+        ),
+    ] = None,
     time_format: Annotated[
         Text,
         _option(
             "--time-format",
             "F",
             "day-first, month-first, year-first, seconds, milliseconds, microseconds, "
-            "nanoseconds, spreadsheet, or a pattern such as '%d.%m.%Y'.",
+            "nanoseconds, spreadsheet, ordinal, or a pattern such as '%d.%m.%Y'.",
         ),
     ] = None,
     encoding: Annotated[
@@ -77,6 +109,13 @@ def prepare(
     ] = False,
     min_rating: Annotated[
         float | None, _option("--min-rating", "R", "Drop events rated under R.")
+    ] = None,
+    drop_users: Annotated[
+        list[str] | None,
+        _option("--drop-users", "IDS", "Drop these users: a list with commas, or a file."),
+    ] = None,
+    drop_items: Annotated[
+        list[str] | None, _option("--drop-items", "IDS", "The same for items, such as postage.")
     ] = None,
     since: Annotated[
         Text, _option("--since", "DATE", "Drop events before this date or time.")
@@ -124,6 +163,10 @@ def prepare(
             "after two dates. Default: basket for order logs, else last."
         ),
     ] = None,
+    valid: Annotated[
+        Text, _option("--valid", "FILE", "Validation events of a given split; FILE... trains.")
+    ] = None,
+    test: Annotated[Text, _option("--test", "FILE", "Test events of a given split.")] = None,
     valid_from: Annotated[
         Text,
         _option("--valid-from", "DATE", "First cut of --split time. Default: at 80% of events."),
@@ -148,6 +191,8 @@ def prepare(
     choices = {key: value for key, value in choices.items() if value is not False}
     for key in ("item_fields", "user_fields"):
         choices[key] = choices[key] and [each.strip() for each in choices[key].split(",")]
+    for key in ("drop_users", "drop_items"):
+        choices[key] = ",".join(choices[key]) if choices[key] else None
 
     try:
         from seqrec_cli.data.prepare import prepare
@@ -204,6 +249,8 @@ def _dropped(result: Mapping[str, Any]) -> list[str]:
 def _facts(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     lengths = "{min:,} to {max:,} events, median {median:,.10g}, mean {mean:,.1f}"
     yield "histories", lengths.format(**result["history_lengths"])
+    if anonymous := result.get("anonymous"):
+        yield "anonymous", "{histories:,} of the users, with {events:,} events".format(**anonymous)
     if times := result.get("times"):
         yield (
             "times",
@@ -221,6 +268,9 @@ def _facts(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         for part in ("valid", "test"):
             skipped = split[f"{part}_skipped_no_history"]
             yield "", f"{part} from {split[f'{part}_from']}; {skipped:,} skipped for no history"
+    if split["kind"] == "given":
+        skipped = split["valid_skipped_no_history"] + split["test_skipped_no_history"]
+        yield "", f"{skipped:,} held-out events skipped for no history"
     if "named_items" in result:
         yield "names", f"{result['named_items'] / result['items']:.0%} of items"
     for side in ("item", "user"):

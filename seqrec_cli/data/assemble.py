@@ -8,12 +8,18 @@ from typing import Literal, Self
 import numpy as np
 
 from seqrec_cli.data import splits
-from seqrec_cli.data.dataset import Dataset, Field, Repeats, Split, SplitKind, Texts
+from seqrec_cli.data.dataset import Dataset, Field, Repeats, Split, Texts
 from seqrec_cli.data.ragged import offsets_of
+from seqrec_cli.data.repeats import automatic_repeats
 from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError
 
 log = logging.getLogger(__name__)
+
+# "orders" is the default for a log that has order ids, and "auto" for any other.
+SplitChoice = Literal["auto", "orders", "last", "basket", "time"] | splits.GivenParts
+
+_ENOUGH_KNOWN_USERS = 1000  # to validate and test on, however many histories are anonymous
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +34,12 @@ class Histories:
     session_ages: Array | None = None
     kinds: Array | None = None
     kind_names: tuple[str, ...] = ()
+    anonymous: Array | None = None
+    baskets: Array | None = None
+
+    @property
+    def basket_keys(self) -> Array | None:
+        return self.baskets if self.times is None else self.times
 
     @classmethod
     def of(cls, users: Sequence[str], items: Sequence[str], times: Array | None = None) -> Self:
@@ -55,15 +67,21 @@ def assemble(
     items: Attributes | None = None,
     users: Attributes | None = None,
     *,
-    split: SplitKind | Literal["auto"] = "last",
+    split: SplitChoice = "last",
     repeats: Repeats | Literal["auto"] = "auto",
     valid_from: int | None = None,
     test_from: int | None = None,
 ) -> Dataset:
     """Split the histories and settle the repeat policy. Nothing is stored."""
-    chosen = _split(histories, split, valid_from, test_from)
+    if isinstance(split, splits.GivenParts):
+        chosen = splits.split_given(histories.offsets, histories.basket_keys, split)
+    else:
+        chosen = _split(histories, split, valid_from, test_from)
+        chosen = _sparing_anonymous(chosen, histories)
     if repeats == "auto":
-        repeats = splits.automatic_repeats(histories.offsets, histories.items, chosen.train_ends)
+        repeats = automatic_repeats(
+            histories.offsets, histories.items, chosen.train_ends, histories.anonymous
+        )
     return Dataset(
         name=name,
         split=chosen,
@@ -75,31 +93,56 @@ def assemble(
     )
 
 
-def _split(
-    histories: Histories,
-    kind: SplitKind | Literal["auto"],
-    valid_from: int | None,
-    test_from: int | None,
-) -> Split:
-    offsets, times = histories.offsets, histories.times
+def _split(histories: Histories, kind: str, valid_from: int | None, test_from: int | None) -> Split:
+    offsets, times, keys = histories.offsets, histories.times, histories.basket_keys
     if kind == "auto" and times is not None and splits.ends_in_baskets(offsets, times):
-        baskets = splits.split_basket(offsets, times)
-        if len(baskets.test):
-            log.info(
-                "Most users' last two events share a time, as in an order log, so whole baskets "
-                "are held out. `--split last` holds out single events."
-            )
-            return baskets
+        log.info(
+            "Most users' last two events share a time, as in an order log, so whole baskets are "
+            "held out. `--split last` holds out single events."
+        )
+        return splits.split_basket(offsets, times)
     if kind in ("auto", "last"):
         return splits.split_last(offsets)
+    if kind == "orders" and keys is not None:
+        return _split_orders(offsets, keys, histories.anonymous)
+    if kind == "basket" and keys is not None:
+        return splits.split_basket(offsets, keys)
     if times is None:
         raise InputError(
             f"--split {kind} needs times, and this log has none. Name their column with "
             "--time-col, or use --split last."
         )
-    if kind == "basket":
-        return splits.split_basket(offsets, times)
     return splits.split_time(offsets, times, valid_from, test_from)
+
+
+def _split_orders(offsets: Array, keys: Array, anonymous: Array | None) -> Split:
+    baskets = splits.split_basket(offsets, keys)
+    if anonymous is None or anonymous.mean() <= 0.5:
+        return baskets
+    if splits.tests_enough(baskets, min(len(anonymous), _ENOUGH_KNOWN_USERS)):
+        return baskets
+    completions = splits.holding_out_only(splits.split_last(offsets), offsets, anonymous)
+    if len(completions.test) <= len(baskets.test):
+        return baskets
+    log.info(
+        "Most orders have no user and hardly any user has three, so the targets are the last two "
+        "items of anonymous orders. The metrics measure completing an order."
+    )
+    return completions
+
+
+def _sparing_anonymous(split: Split, histories: Histories) -> Split:
+    """Only known users are tested, unless they are both few and the minority."""
+    if histories.anonymous is None:
+        return split
+    tested = splits.tested_users(split)
+    known = np.count_nonzero(~histories.anonymous[tested])
+    if known < min(len(tested) / 2, _ENOUGH_KNOWN_USERS):
+        log.info(
+            f"Only {known:,} known users can be tested, so anonymous histories are tested too."
+        )
+        return split
+    return splits.holding_out_only(split, histories.offsets, ~histories.anonymous)
 
 
 def _number(ids: Sequence[str]) -> tuple[Texts, Array]:

@@ -1,7 +1,7 @@
 """What a caller can choose when preparing a dataset."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from os import PathLike
 from typing import Any, Literal, Protocol, TypedDict, get_args, get_origin
@@ -20,24 +20,41 @@ class Frame(Protocol):
 Place = str | PathLike[str]
 Source = Place | Sequence[Place] | Frame
 Moment = str | date | datetime
+Ids = Place | Iterable[str | int]  # one string is a list separated by commas
 
 
 class Reading(TypedDict, total=False):
     """How to read a log. A column is a name, or a position counted from 1."""
 
-    user_col: str | None
+    user_col: str | None  # "A,B" takes the first that is filled
     item_col: str | None
     time_col: str | None
     rating_col: str | None
     session_col: str | None
     kind_col: str | None
+    order_col: str | None
+    quantity_col: str | None
+    label_col: str | None
+    missing_ids: Ids | None
     time_format: str | None
     encoding: str | None
     sheet: str | None
     sequences: bool | None
+    sql: str | None
 
 
-class Choices(Reading, total=False):
+class RowFilters(Reading, total=False):
+    """The filters that judge a row by itself or by its user's others, and so suit a later file."""
+
+    min_rating: float | None
+    drop_users: Ids | None
+    drop_items: Ids | None
+    since: Moment | None
+    drop_duplicates: bool | None
+    drop_repeats: bool | None
+
+
+class Choices(RowFilters, total=False):
     """Each is the `seqrec prepare` flag of the same name. None leaves the default."""
 
     name: str | None
@@ -47,11 +64,7 @@ class Choices(Reading, total=False):
     users: Place | Frame | None
     item_fields: Sequence[str] | None
     user_fields: Sequence[str] | None
-    min_rating: float | None
-    since: Moment | None
     until: Moment | None
-    drop_duplicates: bool | None
-    drop_repeats: bool | None
     min_count: int | None
     min_user_events: int | None
     min_item_events: int | None
@@ -59,6 +72,8 @@ class Choices(Reading, total=False):
     min_session_events: int | None
     min_user_sessions: int | None
     split: Literal["auto", "last", "basket", "time"] | None
+    valid: Source | None
+    test: Source | None
     valid_from: Moment | None
     test_from: Moment | None
     repeats: Literal["auto", "allow", "exclude"] | None
@@ -67,12 +82,16 @@ class Choices(Reading, total=False):
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
-def checked(choices: Choices) -> Choices:
+def checked(choices: Mapping[str, Any]) -> Choices:
     """The choices that were made. A faulty one is refused before any file is read."""
     made: Any = {key: value for key, value in choices.items() if value is not None}
     for key, value in made.items():
         if key not in Choices.__annotations__:
             raise unknown("option", key, Choices.__annotations__)
+        if key in ("missing_ids", "drop_users", "drop_items"):
+            listed = value if isinstance(value, Iterable) else str(value)
+            listed = listed.split(",") if isinstance(listed, str) else listed
+            made[key] = [text for each in listed if (text := str(each).strip())]
         kind = get_args(Choices.__annotations__[key])[0]
         if get_origin(kind) is Literal and value not in get_args(kind):
             raise unknown(key, str(value), get_args(kind))
@@ -82,6 +101,8 @@ def checked(choices: Choices) -> Choices:
         duration(made["session_gap"])
     if made.keys() & {"valid_from", "test_from"} and made.setdefault("split", "time") != "time":
         raise InputError("--valid-from and --test-from are the cuts of --split time.")
+    if made.keys() & {"valid", "test"} and made.get("split", "auto") != "auto":
+        raise InputError("--valid and --test give the split, so leave out --split and its cuts.")
     if "min_count" in made:
         count = made.pop("min_count")
         made = {"min_user_events": count, "min_item_events": count} | made

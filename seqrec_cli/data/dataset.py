@@ -18,7 +18,7 @@ from seqrec_cli.data.storage import Array, nest, unnest
 MICROSECONDS_PER_DAY = 86_400_000_000
 
 Repeats = Literal["allow", "exclude"]
-SplitKind = Literal["last", "basket", "time"]
+SplitKind = Literal["last", "basket", "time", "given"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +99,11 @@ class Split:
     # JSON facts for reports, such as the dates of the cuts and counts of skipped targets.
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def has_fixed_cuts(self) -> bool:
+        """Whether dates or files set what trains, so that it stays when targets are removed."""
+        return self.kind in ("time", "given")
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -121,11 +126,15 @@ class Dataset:
     kind_names: tuple[str, ...] = ()
     # bool per user: a session or order with no user. It trains, and nobody can ask for its list.
     anonymous: Array | None = None
+    # int32 per event, in a log of orders that has no times: equal within a basket, and ascending.
+    baskets: Array | None = None
     item_names: Texts | None = None  # "" where an item has none
     item_fields: tuple[Field, ...] = ()
     user_fields: tuple[Field, ...] = ()
     # JSON facts about the source and what was dropped. No result depends on them.
     summary: Mapping[str, Any] = field(default_factory=dict)
+    # JSON: how the log was read and its rows filtered, to read later files in the same way.
+    reading: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def user_count(self) -> int:
@@ -138,6 +147,11 @@ class Dataset:
     @property
     def event_count(self) -> int:
         return len(self.items)
+
+    @property
+    def basket_keys(self) -> Array | None:
+        """Per event: a number that ascends within a user, and is equal within a basket."""
+        return self.baskets if self.times is None else self.times
 
     def training_events(self) -> Array:
         """The positions of the events that weights and statistics may learn from."""
@@ -167,6 +181,7 @@ class Dataset:
             "items": self.item_count,
             "events": self.event_count,
             "summary": dict(self.summary),
+            "reading": dict(self.reading),
         }
         storage.save(folder, facts, arrays)
 
@@ -230,15 +245,17 @@ class Dataset:
                 kinds=arrays.get("kinds"),
                 kind_names=tuple(facts["kind_names"]),
                 anonymous=arrays.get("anonymous"),
+                baskets=arrays.get("baskets"),
                 item_names=Texts(**item_names) if item_names else None,
                 item_fields=fields("item_fields"),
                 user_fields=fields("user_fields"),
                 summary=facts["summary"],
+                reading=facts.get("reading", {}),
             )
-            vars(dataset)["fingerprint"] = facts["fingerprint"]  # spares hashing it again
+            vars(dataset)["fingerprint"] = facts["fingerprint"]  # fills the cached property
         except (KeyError, TypeError) as error:
             raise storage.damaged(folder, f"{error} is missing") from error
         return dataset
 
 
-_OPTIONAL_ARRAYS = ("times", "session_ages", "kinds", "anonymous")
+_OPTIONAL_ARRAYS = ("times", "session_ages", "kinds", "anonymous", "baskets")

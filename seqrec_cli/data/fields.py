@@ -38,7 +38,7 @@ def _quantile_edges(numbers: Array) -> list[float]:
     edges = distinct = np.unique(numbers)
     if len(distinct) > NUMERIC_BINS:
         shares = np.arange(1, NUMERIC_BINS) / NUMERIC_BINS
-        # The second value is an edge when one common lowest value would swallow every quantile.
+        # If most values are the lowest, every quantile equals it; the next value is then an edge.
         edges = np.unique(np.quantile(numbers, shares, method="higher").clip(distinct[1]))
     return [float(edge) for edge in edges if edge > distinct[0]]
 

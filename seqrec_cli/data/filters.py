@@ -9,7 +9,7 @@ from seqrec_cli.data.assemble import Histories
 from seqrec_cli.data.choices import Choices, duration, instant
 from seqrec_cli.data.dataset import Texts
 from seqrec_cli.data.ragged import offsets_of, owners_of
-from seqrec_cli.data.splits import user_blocks
+from seqrec_cli.data.splits import TRAIN, GivenParts, flags_per_user, user_blocks
 from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError
 
@@ -44,12 +44,17 @@ class Log:
     user_ids: Texts
     item_ids: Texts
     offsets: Array
-    columns: dict[str, Array]  # items; and times, sessions and kinds where the log has them
+    # "items"; and where the log has them "times", "sessions", "kinds", "orders", "baskets", and
+    # the "parts" and "is_context" of a given split.
+    columns: dict[str, Array]
     losses: Losses = field(default_factory=Losses)
     as_read: dict[str, int] = field(default_factory=dict)  # counts before any row was dropped
     kind_names: tuple[str, ...] = ()
     item_names: Texts | None = None
     columns_used: dict[str, str] = field(default_factory=dict)
+    anonymous: Array | None = None  # bool per user
+    has_orders: bool = False
+    settled: dict[str, Any] = field(default_factory=dict)  # what a later file cannot show alone
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
@@ -59,19 +64,13 @@ class Log:
         if not dropped:
             return
         self.losses.add(reason, dropped, example)
-        if dropped == len(self):
-            raise InputError(f"No event is left. {self.losses.sentence()}Loosen the filters.")
         self.offsets = offsets_of(self.per_user(is_kept))
         for name in self.columns:  # one at a time, so that only one is ever held twice
             self.columns[name] = self.columns[name][is_kept]
 
     def per_user(self, flags: Array) -> Array:
         """How many of each user's events are flagged."""
-        counts = np.zeros(len(self.user_ids), np.int64)
-        for users in user_blocks(self.offsets):
-            bounds = self.offsets[users.start : users.stop + 1]
-            counts[users] = np.diff(offsets_of(flags[bounds[0] : bounds[-1]])[bounds - bounds[0]])
-        return counts
+        return flags_per_user(self.offsets, flags)
 
     def per_item(self) -> Array:
         counts = np.zeros(len(self.item_ids), np.int64)
@@ -93,9 +92,22 @@ class Log:
         sessions = self.columns["sessions"]
         return self.starts_of(sessions[1:] != sessions[:-1])
 
+    def check_has_events(self) -> None:
+        if not len(self):
+            raise InputError(f"No event is left. {self.losses.sentence()}Loosen the filters.")
+
+    def given_parts(self) -> GivenParts | None:
+        if "parts" not in self.columns:
+            return None
+        if not np.any(self.columns["parts"] == TRAIN):
+            raise InputError(f"No training event is left. {self.losses.sentence()}Check that file.")
+        return GivenParts(self.columns["parts"], self.columns.get("is_context"))
+
     def finish(self) -> tuple[Histories, Texts | None]:
         """The histories and item names, without the ids that have no events."""
+        self.check_has_events()
         lengths, has_events = np.diff(self.offsets), self.per_item() > 0
+        anonymous = None if self.anonymous is None else self.anonymous[lengths > 0]
         items = self.columns["items"]
         if not has_events.all():
             items = (np.cumsum(has_events, dtype=np.int32) - 1)[items]
@@ -108,6 +120,8 @@ class Log:
             _ages(self.session_starts()) if "sessions" in self.columns else None,
             self.columns.get("kinds"),
             self.kind_names,
+            anonymous if anonymous is not None and anonymous.any() else None,
+            self.columns.get("baskets"),
         )
         return histories, None if self.item_names is None else _subset(self.item_names, has_events)
 
@@ -118,10 +132,14 @@ def apply_filters(events: Log, choices: Choices) -> None:
     if (until := instant(choices.get("until"), end_of_day=True)) is not None:
         events.keep(events.times("--until") <= until, f"after {choices['until']}")
     if choices.get("drop_duplicates"):
-        events.keep(_is_first(events, ["times", "kinds"]), "duplicate of an earlier row")
+        events.keep(
+            first_occurrences(events, ["times", "baskets", "kinds"]), "duplicate of an earlier row"
+        )
     if choices.get("drop_repeats"):
-        events.keep(_is_first(events, []), "the user already had the item")
+        events.keep(first_occurrences(events, []), "the user already had the item")
     _keep_core(events, choices.get("min_user_events") or 0, choices.get("min_item_events") or 0)
+    if not len(events):
+        return
     if gap := choices.get("session_gap"):
         is_pause = np.diff(events.times("--session-gap")) > duration(gap)
         starts = events.starts_of(is_pause)
@@ -133,7 +151,7 @@ def apply_filters(events: Log, choices: Choices) -> None:
     )
 
 
-def _is_first(events: Log, also_equal: list[str]) -> Array:
+def first_occurrences(events: Log, also_equal: list[str]) -> Array:
     """Per event, whether no earlier one of its user equals it in item and the other columns."""
     is_first = np.ones(len(events), np.bool_)
     for users in user_blocks(events.offsets):
@@ -164,10 +182,11 @@ def _keep_sessions(events: Log, per_session: int, per_user: int) -> None:
     if "sessions" not in events.columns:
         raise InputError("A minimum on sessions needs --session-gap or --session-col.")
     starts = events.session_starts()
-    # Numbered afresh, so that two runs of one id stay apart when what lay between them goes.
+    # Renumbered, so that two sessions with one id do not merge when a session between is dropped.
     events.columns["sessions"] = np.cumsum(starts, dtype=np.uint32)
     sizes = np.diff(np.flatnonzero(starts), append=len(events))
     events.keep(np.repeat(sizes >= per_session, sizes), f"session has under {per_session} events")
+    events.check_has_events()
     has_enough = events.per_user(events.session_starts()) >= per_user
     events.keep(
         np.repeat(has_enough, np.diff(events.offsets)), f"user has under {per_user} sessions"

@@ -1,9 +1,12 @@
 """Ids that a spreadsheet or data frame has turned into floats, or back: `12350` and `12350.0`."""
 
 import re
+from collections.abc import Callable, Sequence
 
 from seqrec_cli.data.dataset import Texts
 
+# One binary search costs about as much as decoding this many ids into a dictionary.
+_IDS_PER_SEARCH = 30
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)(\.0)?")
 
 
@@ -17,7 +20,16 @@ def twin(text: str) -> str | None:
 
 def respelt(text: str, known: Texts) -> int | None:
     """The number of this id among sorted ids, or else that of its twin."""
-    found = known.find(text)
-    if found is None and (other := twin(text)) is not None:
-        return known.find(other)
-    return found
+    return _found(text, known.find)
+
+
+def all_respelt(texts: Sequence[str], known: Texts) -> list[int | None]:
+    find: Callable[[str], int | None] = known.find
+    if len(texts) * _IDS_PER_SEARCH > len(known):
+        find = {text: number for number, text in enumerate(known.tolist())}.get
+    return [_found(text, find) for text in texts]
+
+
+def _found(text: str, find: Callable[[str], int | None]) -> int | None:
+    number = find(text)
+    return find(other) if number is None and (other := twin(text)) is not None else number

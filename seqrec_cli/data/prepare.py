@@ -6,16 +6,22 @@ from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from seqrec_cli.data.assemble import Attributes, Histories, assemble
+import numpy as np
+
+from seqrec_cli.data.assemble import Attributes, Histories, SplitChoice, assemble
 from seqrec_cli.data.choices import Choices, Source, checked, instant
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.data.demo import demo_shop
-from seqrec_cli.data.sources.catalog import BUILT_IN, BuiltIn, Paper, built_in
+from seqrec_cli.data.sources.catalog import AS_PUBLISHED, BUILT_IN, BuiltIn, Paper, built_in
+from seqrec_cli.data.splits import GivenParts, outsized_users
 from seqrec_cli.data.summary import describe
 from seqrec_cli.data.workspace import Workspace
 from seqrec_cli.errors import InputError, SeqrecError, unknown
+
+if TYPE_CHECKING:
+    from seqrec_cli.data.sources.load import Loaded
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +48,7 @@ def prepare(
         dataset = _built_in(str(source).lower(), declared, choices, workspace)
     else:
         dataset = _own(source, choices)
-    if not len(dataset.split.test) or not len(dataset.split.valid):
-        log.warning(
-            f"--split {dataset.split.kind} leaves nothing to validate or test on: "
-            "the histories are too short."
-        )
+    _warn(dataset)
     try:
         workspace.save_dataset(dataset)
     except OSError as error:
@@ -55,6 +57,24 @@ def prepare(
             "disk space, or set SEQREC_HOME to another folder. Earlier datasets are whole."
         ) from error
     return dataset
+
+
+def _warn(dataset: Dataset) -> None:
+    split = dataset.split
+    if empty := [
+        job for job, targets in (("validate", split.valid), ("test", split.test)) if not targets
+    ]:
+        cause = {
+            "basket": "no user has three baskets. --split last holds out the end of a basket",
+            "given": "no event of that file follows another of its user",
+        }.get(split.kind, "the histories are too short")
+        log.warning(f"The {split.kind} split leaves nothing to {' or '.join(empty)} on: {cause}.")
+    for user in np.flatnonzero(outsized_users(dataset.offsets))[:5].tolist():
+        share = (dataset.offsets[user + 1] - dataset.offsets[user]) / dataset.event_count
+        log.info(
+            f"The user {dataset.user_ids[user]!r} has {share:.0%} of all events. If that is a "
+            "crawler or a shared account, --drop-users leaves it out."
+        )
 
 
 def _default_name(source: Source) -> str:
@@ -87,8 +107,7 @@ def _own(source: Source, choices: Choices) -> Dataset:
         )
     from seqrec_cli.data.sources.load import load
 
-    loaded = load(source, choices)
-    return _dataset(choices, loaded.histories, loaded.items, loaded.users, loaded.facts)
+    return _from_loaded(choices, load(source, choices))
 
 
 def _built_in(name: str, declared: BuiltIn, choices: Choices, workspace: Workspace) -> Dataset:
@@ -100,7 +119,7 @@ def _built_in(name: str, declared: BuiltIn, choices: Choices, workspace: Workspa
     if protocol == "paper" and paper is None:
         raise InputError(f"Neither paper uses {name}. Leave out --protocol paper.")
     filters = paper.choices if paper else declared.filters if protocol == "published" else Choices()
-    choices = declared.reading | filters | choices
+    choices = AS_PUBLISHED | declared.reading | filters | choices
     log.info(f"{name} is {declared.about}. Terms: {declared.terms}. Cite: {declared.citation}.")
     if place := choices.get("from_path"):
         files: Any = nullcontext(on_disk(declared, Path(place).expanduser()))
@@ -111,10 +130,17 @@ def _built_in(name: str, declared: BuiltIn, choices: Choices, workspace: Workspa
         found = Choices(items=items) if items else Choices()
         loaded = load(events, found | choices, declared, paper)
     facts = loaded.facts | {"terms": declared.terms, "citation": declared.citation}
-    dataset = _dataset(choices, loaded.histories, loaded.items, loaded.users, facts)
+    dataset = _from_loaded(choices, replace(loaded, facts=facts))
     if paper is None:
         return dataset
     return replace(dataset, summary={**dataset.summary, "paper": _beside(paper, dataset)})
+
+
+def _from_loaded(choices: Choices, loaded: "Loaded") -> Dataset:
+    dataset = _dataset(
+        choices, loaded.histories, loaded.items, loaded.users, loaded.facts, loaded.split
+    )
+    return replace(dataset, reading=loaded.reading)
 
 
 def _dataset(
@@ -123,13 +149,15 @@ def _dataset(
     items: Attributes,
     users: Attributes | None,
     facts: dict[str, Any],
+    suited: SplitChoice = "auto",
 ) -> Dataset:
+    chosen = choices.get("split") or "auto"
     dataset = assemble(
         choices["name"] or "",
         histories,
         items,
         users,
-        split=choices.get("split") or "auto",
+        split=suited if chosen == "auto" or isinstance(suited, GivenParts) else chosen,
         repeats=choices.get("repeats") or "auto",
         valid_from=instant(choices.get("valid_from")),
         test_from=instant(choices.get("test_from")),

@@ -1,25 +1,47 @@
-"""Which events train, validate and test, and whether seen items may be recommended."""
+"""Which events train, validate and test."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from seqrec_cli.data.dataset import Repeats, Split, Targets
-from seqrec_cli.data.ragged import owners_of, ranges
+from seqrec_cli.data.dataset import Split, SplitKind, Targets
+from seqrec_cli.data.ragged import offsets_of, owners_of, ranges
 from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError
 
-REPEAT_SHARE_TO_ALLOW = 0.01
 DEFAULT_CUTS = (0.8, 0.9)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+TRAIN, VALID, TEST = range(3)
+# Times before this, in March 1973, are taken to count from an origin of their own.
+FIRST_DATE = 10**14
+
 _BLOCK = 1 << 21  # events worked on at once, which bounds temporary arrays
+
+
+@dataclass(frozen=True, eq=False)
+class GivenParts:
+    """A split that came as files."""
+
+    parts: Array  # per event: TRAIN, VALID or TEST, ascending within a user
+    is_context: Array | None = None  # per event: it was listed only as another event's history
 
 
 def date_text(time: int) -> str:
     """Microseconds since 1970, in ISO form."""
     return (EPOCH + timedelta(microseconds=int(time))).isoformat().replace("+00:00", "Z")
+
+
+def are_dates(times: Array) -> bool:
+    return 2 * int(np.count_nonzero(times >= FIRST_DATE)) >= len(times)
+
+
+def outsized_users(offsets: Array) -> Array:
+    """Per user: whether they have 3% of all events, and ten times more than nearly anyone else."""
+    lengths = np.diff(offsets)
+    return lengths > max(10 * np.quantile(lengths, 0.99, method="lower"), 0.03 * offsets[-1])
 
 
 def split_last(offsets: Array) -> Split:
@@ -33,11 +55,11 @@ def split_last(offsets: Array) -> Split:
     )
 
 
-def split_basket(offsets: Array, times: Array) -> Split:
-    """Each user's last two groups of equal-time events are held out; under 3 groups, all train."""
+def split_basket(offsets: Array, keys: Array) -> Split:
+    """Each user's last two runs of equal keys are held out; under 3 runs, all train."""
     starts, ends = offsets[:-1], offsets[1:]
-    test_starts = _first_from(times, starts, ends, times[ends - 1])
-    valid_starts = _first_from(times, starts, test_starts, times[test_starts - 1])
+    test_starts = _first_from(keys, starts, ends, keys[ends - 1])
+    valid_starts = _first_from(keys, starts, test_starts, keys[test_starts - 1])
     users = np.flatnonzero(valid_starts > starts)
 
     def group(firsts: Array, lasts: Array) -> Targets:
@@ -54,8 +76,10 @@ def split_time(
 ) -> Split:
     """Events from `valid_from` on validate, and those from `test_from` on test."""
     if valid_from is None or test_from is None:
-        places = [int(share * len(times)) for share in DEFAULT_CUTS]
-        default_valid, default_test = np.partition(times, places)[places].tolist()
+        usual = times[np.repeat(~outsized_users(offsets), np.diff(offsets))]
+        places = [int(share * len(usual)) for share in DEFAULT_CUTS]
+        usual.partition(places)
+        default_valid, default_test = usual[places].tolist()
         valid_from = default_valid if valid_from is None else valid_from
         test_from = default_test if test_from is None else test_from
     if not times.min() < valid_from < test_from <= times.max():
@@ -68,29 +92,73 @@ def split_time(
     starts, ends = offsets[:-1], offsets[1:]
     valid_starts = _first_from(times, starts, ends, np.full(len(starts), valid_from))
     test_starts = _first_from(times, starts, ends, np.full(len(starts), test_from))
-    # A user's events at their first time have nothing strictly earlier.
-    scorable = _first_from(times, starts, ends, times[starts] + 1)
-    details: dict[str, str | int] = {
-        "valid_from": date_text(valid_from),
-        "test_from": date_text(test_from),
-    }
+    details = {"valid_from": date_text(valid_from), "test_from": date_text(test_from)}
+    split = _split_at("time", offsets, times, valid_starts, test_starts)
+    return replace(split, details={**details, **split.details})
+
+
+def split_given(offsets: Array, keys: Array | None, given: GivenParts) -> Split:
+    """The files' own split. With no validation file, users' last training baskets validate."""
+    starts, ends = offsets[:-1], offsets[1:]
+    keys = np.arange(offsets[-1]) if keys is None else keys
+    valid_starts, test_starts = (
+        _first_from(given.parts, starts, ends, np.full(len(starts), part)) for part in (VALID, TEST)
+    )
+    if np.array_equal(valid_starts, test_starts):
+        last_starts = _first_from(keys, starts, test_starts, keys[test_starts - 1])
+        # Two events stay, so that the user still gives a training example.
+        valid_starts = np.where(last_starts - starts >= 2, last_starts, test_starts)
+    return _split_at("given", offsets, keys, valid_starts, test_starts, given.is_context)
+
+
+def _split_at(
+    kind: SplitKind,
+    offsets: Array,
+    keys: Array,
+    valid_starts: Array,
+    test_starts: Array,
+    is_context: Array | None = None,
+) -> Split:
+    """Each held-out event is scored from earlier periods, and from its own period's lower keys."""
+    details: dict[str, int] = {}
 
     def period(name: str, firsts: Array, lasts: Array) -> Targets:
-        kept = np.clip(scorable, firsts, lasts)
-        details[f"{name}_skipped_no_history"] = int((kept - firsts).sum())
-        users, events = owners_of(lasts - kept), ranges(kept, lasts)
-        # Every run of equal times is kept whole, so its first position ends its history.
-        begins_run = times[events] != times[events - 1]
-        return Targets(users, np.maximum.accumulate(np.where(begins_run, events, 0)), events)
+        users, events = owners_of(lasts - firsts), ranges(firsts, lasts)
+        begins_run = (keys[events] != keys[events - 1]) | (events == firsts[users])
+        targets = Targets(users, np.maximum.accumulate(np.where(begins_run, events, 0)), events)
+        if is_context is not None:
+            targets = targets.take(~is_context[events])
+        has_history = targets.history_ends > offsets[targets.users]
+        details[f"{name}_skipped_no_history"] = int(np.count_nonzero(~has_history))
+        return targets.take(has_history)
 
-    valid, test = period("valid", valid_starts, test_starts), period("test", test_starts, ends)
-    return Split("time", valid_starts, valid, test, details)
+    valid = period("valid", valid_starts, test_starts)
+    return Split(kind, valid_starts, valid, period("test", test_starts, offsets[1:]), details)
+
+
+def holding_out_only(split: Split, offsets: Array, is_eligible: Array) -> Split:
+    """The split with these users' targets alone. The others train in full, or up to a fixed cut."""
+    valid, test = (each.take(is_eligible[each.users]) for each in (split.valid, split.test))
+    train_ends = np.where(is_eligible | split.has_fixed_cuts, split.train_ends, offsets[1:])
+    return replace(split, train_ends=train_ends, valid=valid, test=test)
 
 
 def ends_in_baskets(offsets: Array, times: Array) -> bool:
-    """Whether the last two events share a time for most users who have two."""
-    ends = offsets[1:][np.diff(offsets) >= 2]
-    return 2 * int(np.count_nonzero(times[ends - 1] == times[ends - 2])) > len(ends)
+    """Whether most users' last two events share a time, and enough have three such baskets."""
+    lengths = np.diff(offsets)
+    ends = offsets[1:][lengths >= 2]
+    if 2 * np.count_nonzero(times[ends - 1] == times[ends - 2]) <= len(ends):
+        return False
+    return tests_enough(split_basket(offsets, times), int(np.count_nonzero(lengths >= 3)))
+
+
+def tested_users(split: Split) -> Array:
+    return split.test.users[np.diff(split.test.users, prepend=-1) > 0]
+
+
+def tests_enough(split: Split, user_count: int) -> bool:
+    """Whether the split tests 1% of this many users, and more than one unless they are few."""
+    return len(tested_users(split)) >= max(user_count / 100, 2 if user_count > 3 else 1)
 
 
 def _first_from(times: Array, starts: Array, ends: Array, wanted: Array) -> Array:
@@ -112,18 +180,10 @@ def user_blocks(offsets: Array) -> Iterator[slice]:
     return map(slice, firsts, [*firsts[1:], len(offsets) - 1])
 
 
-def repeat_share(offsets: Array, items: Array, train_ends: Array) -> float:
-    """The share of training events whose user already had the item."""
-    repeats = events = 0
+def flags_per_user(offsets: Array, flags: Array) -> Array:
+    """How many of each user's events are flagged."""
+    counts = np.zeros(len(offsets) - 1, np.int64)
     for users in user_blocks(offsets):
-        starts, ends = offsets[:-1][users], train_ends[users]
-        pairs = (owners_of(ends - starts) << 32) | items[ranges(starts, ends)]
-        pairs.sort()
-        repeats += int(np.count_nonzero(pairs[1:] == pairs[:-1]))
-        events += len(pairs)
-    return repeats / max(events, 1)
-
-
-def automatic_repeats(offsets: Array, items: Array, train_ends: Array) -> Repeats:
-    is_common = repeat_share(offsets, items, train_ends) >= REPEAT_SHARE_TO_ALLOW
-    return "allow" if is_common else "exclude"
+        bounds = offsets[users.start : users.stop + 1]
+        counts[users] = np.diff(offsets_of(flags[bounds[0] : bounds[-1]])[bounds - bounds[0]])
+    return counts

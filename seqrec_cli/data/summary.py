@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from seqrec_cli.data.dataset import Dataset, Field
-from seqrec_cli.data.splits import date_text, repeat_share
+from seqrec_cli.data.repeats import repeat_share
+from seqrec_cli.data.splits import are_dates, date_text
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -32,10 +33,16 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     if (times := dataset.times) is not None:
         is_tied = times[1:] == times[:-1]
         is_tied[dataset.offsets[1:-1] - 1] = False
+        text = date_text if are_dates(times) else _seconds_text
         facts["times"] = {
-            "first": date_text(times.min()),
-            "last": date_text(times.max()),
+            "first": text(times.min()),
+            "last": text(times.max()),
             "tied_share": int(np.count_nonzero(is_tied)) / len(times),
+        }
+    if dataset.anonymous is not None:
+        facts["anonymous"] = {
+            "histories": int(np.count_nonzero(dataset.anonymous)),
+            "events": int(lengths[dataset.anonymous].sum()),
         }
     if dataset.session_ages is not None:
         facts["sessions"] = int(np.count_nonzero(dataset.session_ages == 0))
@@ -47,6 +54,11 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     if dataset.item_names is not None:
         facts["named_items"] = int(np.count_nonzero(np.diff(dataset.item_names.offsets)))
     return facts
+
+
+def _seconds_text(time: int) -> str:
+    """A time that is no date, as the number that the file had."""
+    return f"{time / 1e6:,.15g}"
 
 
 def _describe_field(field: Field) -> dict[str, Any]:

@@ -65,7 +65,12 @@ class Evaluation:
 
     def describe_protocol(self) -> str:
         protocol = self.protocol
-        holdout = {"last": "leave-one-out", "basket": "held-out baskets", "time": "split by time"}
+        holdout = {
+            "last": "leave-one-out",
+            "basket": "held-out baskets",
+            "time": "split by time",
+            "given": "given split",
+        }
         parts = [holdout[protocol["holdout"]], "whole catalogue"]
         parts.append("repeats allowed" if protocol["repeats"] == "allow" else "seen items excluded")
         parts += [f"predicting {protocol['predict']}"] if "predict" in protocol else []
@@ -118,6 +123,7 @@ def evaluate(
         needs = {
             "last": "3 events",
             "basket": "3 baskets",
+            "given": "a held-out event that follows another",
             "time": "events before and after the cut",
         }
         kinds = f" of the kind {details['predict']}" if "predict" in details else ""

@@ -6,8 +6,8 @@ from typing import Literal
 
 import torch
 
-from seqrec_cli.data import splits
 from seqrec_cli.data.dataset import Dataset, Repeats
+from seqrec_cli.data.repeats import automatic_repeats
 from seqrec_cli.data.storage import unnest
 from seqrec_cli.errors import unknown
 from seqrec_cli.runs.networks import load_network
@@ -31,8 +31,8 @@ def repeat_policy(dataset: Dataset, asked: str | None, default: Repeats) -> Repe
         case "exclude":
             return "exclude"
         case "auto":
-            return splits.automatic_repeats(
-                dataset.offsets, dataset.items, dataset.split.train_ends
+            return automatic_repeats(
+                dataset.offsets, dataset.items, dataset.split.train_ends, dataset.anonymous
             )
     raise unknown("repeat policy", asked, ["auto", "allow", "exclude"])
 

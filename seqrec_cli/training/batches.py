@@ -32,9 +32,9 @@ def training_examples(dataset: Dataset, predict: str, with_firsts: bool = False)
     events = ranges(firsts, train_ends)
     users = owners_of(train_ends - firsts)
     ends = events
-    if dataset.split.kind == "basket" and dataset.times is not None:
+    if dataset.split.kind == "basket" and dataset.basket_keys is not None:
         # As in evaluation, a basket is predicted from earlier baskets, where the user has any.
-        opened = basket_starts(dataset.times)[events]
+        opened = basket_starts(dataset.basket_keys)[events]
         ends = np.where(opened > starts[users], opened, events)
     examples = Targets(users, ends, events)
     if predict:

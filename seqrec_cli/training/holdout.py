@@ -31,23 +31,22 @@ def predicting(dataset: Dataset, predict: str) -> Dataset:
         return dataset
     wanted, split = predicted_events(dataset, predict), dataset.split
     details = {**split.details, "predict": predict}
-    if split.kind == "time":
+    if split.has_fixed_cuts:
         valid, test = (each.take(wanted[each.events]) for each in (split.valid, split.test))
         return replace(dataset, split=replace(split, valid=valid, test=test, details=details))
 
     # The events of these kinds are split as a log of their own would be.
+    if dataset.anonymous is not None and not dataset.anonymous[split.test.users].any():
+        wanted &= np.repeat(~dataset.anonymous, np.diff(dataset.offsets))
     positions = np.flatnonzero(wanted)
     bounds = offsets_of(wanted)[dataset.offsets]
     users = np.flatnonzero(np.diff(bounds))
     offsets = np.append(bounds[users], len(positions))
     own, ends = splits.split_last(offsets), positions
-    if dataset.times is not None and len(positions):
-        times = dataset.times[positions]
-        by_basket = splits.split_basket(offsets, times)
-        if split.kind == "basket" or (
-            splits.ends_in_baskets(offsets, times) and len(by_basket.test)
-        ):
-            own, ends = by_basket, basket_starts(dataset.times)[positions]
+    if (keys := dataset.basket_keys) is not None and len(positions):
+        own_keys = keys[positions]
+        if split.kind == "basket" or splits.ends_in_baskets(offsets, own_keys):
+            own, ends = splits.split_basket(offsets, own_keys), basket_starts(keys)[positions]
     valid, test = (
         Targets(users[each.users], ends[each.history_ends], positions[each.events])
         for each in (own.valid, own.test)

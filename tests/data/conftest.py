@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from seqrec_cli.data.prepare import prepare
@@ -12,6 +14,31 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def notes(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("seqrec_cli"), "propagate", True)
+    caplog.set_level(logging.INFO, "seqrec_cli")
+    return caplog
+
+
+@pytest.fixture
+def held_out():
+    """Each target as (user id, the item ids of its history, its item id)."""
+
+    def held_out(dataset, part="test"):
+        targets, ids = getattr(dataset.split, part), dataset.item_ids
+        return [
+            (
+                dataset.user_ids[user],
+                "".join(ids.take(dataset.items[dataset.offsets[user] : end])),
+                ids[dataset.items[event]],
+            )
+            for user, end, event in zip(*vars(targets).values(), strict=True)
+        ]
+
+    return held_out
 
 
 @pytest.fixture

@@ -1,12 +1,10 @@
-import logging
-
 import numpy as np
 import pytest
 
 from seqrec_cli.data.fields import numeric_field
 from seqrec_cli.data.prepare import prepare
 from seqrec_cli.data.readers.numbers import numbers_of
-from seqrec_cli.data.updates import read_events, read_new_items
+from seqrec_cli.data.updates import read_like, read_new_items
 from seqrec_cli.errors import InputError
 
 LOG = "user_id,item_id\nu,A\nu,B\nv,C\n"
@@ -16,13 +14,6 @@ A,Red mug,NA,,3,12
 A,Red mug,NA,red,3,12
 Z,Never sold,Other,none,n/a,1
 """
-
-
-@pytest.fixture
-def notes(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("seqrec_cli"), "propagate", True)
-    caplog.set_level(logging.INFO, "seqrec_cli")
-    return caplog
 
 
 def test_names_and_kinds_of_field(prepared, write, values):
@@ -125,8 +116,73 @@ def test_new_items_are_coded_as_the_dataset_is(prepared, write, values, notes):
     assert "no column for: brand, shelf_id" in notes.text
 
 
-def test_later_events_come_in_history_order(write):
-    events = read_events(write("user,item,time,action\nv,C,1,Buy\nu,B,3,buy\nu,07,2,view\n"))
+def test_later_events_come_in_history_order(prepared, write):
+    log = "user,item,time,action\nv,C,1,Buy\nu,B,3,buy\nu,07,2,view\n"
+    events = read_like(prepared(log), write(log))
     assert (events.users, events.items) == (["u", "u", "v"], ["07", "B", "C"])
     assert events.times.tolist() == [2_000_000, 3_000_000, 1_000_000]
     assert events.kinds == ["view", "buy", "buy"]
+
+
+def flat_export():
+    """Random purchases. Only the shelf and the price belong to the product."""
+    random = np.random.default_rng(0)
+    rows = [
+        f"o{user}-{day},c{user},town{user % 7},2024-03-0{day},{random.random() < 0.03},"
+        f"p{item},s{item % 5},{item % 9 + (random.random() < 0.2)}\n"
+        for user in range(150)
+        for day, item in enumerate(random.integers(300, size=5), 1)
+    ]
+    return "order_id,customer_id,town,order_date,is_gift,sku,shelf,price\n" + "".join(rows)
+
+
+def test_a_log_gives_only_what_describes_the_item(write, notes):
+    log = write(flat_export())
+    for items in (log, write(flat_export(), "copy.csv")):
+        assert [field.name for field in prepare(log, items=items).item_fields] == ["shelf"]
+    assert "customer_id (describes the event)" in notes.text
+    assert [field.name for field in prepare(log, users=log).user_fields] == ["town"]
+
+
+def test_item_fields_are_taken_from_the_log_itself(prepared):
+    dataset = prepared(flat_export(), item_fields=["shelf", "price"])
+    assert [np.diff(field.offsets).max() for field in dataset.item_fields] == [1, 1]
+    for leak in ("customer_id", "order_date", "town"):
+        with pytest.raises(InputError, match="describes events"):
+            prepared(flat_export(), item_fields=[leak])
+
+
+def test_a_table_with_a_seller_per_item_is_no_log(prepared, write):
+    items = write("item_id,user_id,brand\nA,s1,x\nB,s1,y\nC,s2,y\n", "i.csv")
+    assert [field.name for field in prepared(LOG, items=items).item_fields] == ["user_id", "brand"]
+
+
+def test_figures_counted_from_events_are_left_out(prepared, write):
+    items = write("id,total_sales,Review Count,weight,rating\nA,1,2,3,PG\nB,4,5,6,R\n", "i.csv")
+    assert [field.name for field in prepared(LOG, items=items).item_fields] == ["weight", "rating"]
+
+
+def test_a_row_per_property_gives_each_its_first_value(prepared, write, values):
+    rows = "9,A,colour,red\n10,A,colour,blue\n9,B,colour,green\n9,B,brandid,12\n9,C,brandid,5\n"
+    dataset = prepared(LOG, items=write("timestamp,itemid,property,value\n" + rows, "i.csv"))
+    assert {field.name: values(field) for field in dataset.item_fields} == {
+        "colour": [["red"], ["green"], []],
+        "brandid": [[], ["12"], ["5"]],
+    }
+
+
+def test_commas_separate_tags_but_not_a_name(prepared, write, values):
+    rows = 'A,"Tea, Mugs","Acme, Inc.",10\nB,Mugs,Bolt,700\nC,"Tea, Pots",Bolt,10\n'
+    fields = prepared(LOG, items=write("id,tags,brand,aisle_no\n" + rows, "i.csv")).item_fields
+    assert [field.values.tolist() for field in fields] == [
+        ["Mugs", "Pots", "Tea"],
+        ["Acme, Inc.", "Bolt"],
+        ["10", "700"],
+    ]
+    new = read_new_items(write('id,tags,brand\nD,"Pots, Mugs","Acme, Inc."\n', "new.csv"), fields)
+    assert [values(field) for field in new.fields] == [[["Mugs", "Pots"]], [["Acme, Inc."]], [[]]]
+
+
+def test_a_table_may_spell_ids_as_floats(prepared, write, values):
+    dataset = prepared("user,item\nu,1\nu,2\n", items=write("id,brand\n1.0,x\n2,y\n", "i.csv"))
+    assert values(dataset.item_fields[0]) == [["x"], ["y"]]

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import tarfile
 import zipfile
 from datetime import UTC, datetime
@@ -155,7 +156,7 @@ def test_ids_that_pandas_made_floats_are_whole_again(histories, dropped, values)
 
 
 def test_ids_are_text_in_code_point_order(prepared, histories):
-    ids = ["0", "7", "007", "NA", "1e3", "a,b", "null", "é", "Z", "😀", "\uff21", "'; DROP--"]
+    ids = ["0", "7", "007", "NA", "1e3", "a,b", "Nan", "é", "Z", "😀", "\uff21", "'; DROP--"]
     dataset = prepared("user_id,item_id\n" + "".join(f'07,"{each}"\n' for each in ids))
     assert histories(dataset) == {"07": ids}
     assert dataset.item_ids.tolist() == sorted(ids)
@@ -247,7 +248,6 @@ def test_every_dropped_row_is_counted(prepared, dropped):
         ('user,item,note\n1,A,"open\n1,B,"shut"\n1,C,x\n', "quote.*line 2"),
         ('user,item\n1,"A\n1,B"\n1,C\n', "stray quote"),
         ("user,item\n1,a,b,c\n1,a,b,c\n1,a\n", "Too many rows"),
-        ('{"user": 1, "item": [1, 2]}', "lists of items"),
         ("user,item\n1,é\n1,".encode() + b"\xe9\n", "one known encoding"),
         ("<!DOCTYPE html><p>Not found", "web page"),
         (bytes(range(256)) * 8, "not text"),
@@ -301,3 +301,34 @@ def test_a_sheet_with_one_far_cell_is_refused(prepared):
     book.save(buffer)
     with pytest.raises(InputError, match="50,000,000 cells"):
         prepared(buffer.getvalue())
+
+
+def test_a_far_cell_is_refused_where_the_sheet_does_not_state_its_size(prepared):
+    with zipfile.ZipFile(io.BytesIO(workbook(log=[["x"], ["y"]]))) as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    sheet = re.sub("<dimension[^>]*>", "", parts["xl/worksheets/sheet2.xml"])
+    parts["xl/worksheets/sheet2.xml"] = sheet.replace('r="A2"', 'r="XFD1048576"')
+    with pytest.raises(InputError, match="50,000,000 cells"):
+        prepared(zipped(parts))
+
+
+def test_two_stray_quotes_swallow_no_rows(prepared, histories):
+    log = 'user,item,note\n1,A,"Open\n1,B,x\n1,C,7 inch"\n1,D,x\n'
+    assert histories(prepared(log.replace(",", "\t"))) == {"1": ["A", "B", "C", "D"]}
+    with pytest.raises(InputError, match=r"quote.*line 2"):
+        prepared(log)
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_note_of_several_lines_is_one_field(separator, prepared, histories):
+    rows = [(1, "A", '"Red\nand ""big"", soft, warm"'), (1, "B", '"\n\n"')]
+    assert histories(prepared(table(separator, ("user", "item", "note"), rows))) == {
+        "1": ["A", "B"]
+    }
+
+
+@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_two_encodings_far_apart_are_refused(encodings, prepared):
+    first, last = ("u,café\n".encode(each) for each in encodings)
+    with pytest.raises(InputError, match="line 400,003 is"):
+        prepared(b"user,item\n" + first + b"u,tea\n" * 400_000 + last)

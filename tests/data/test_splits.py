@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqrec_cli.data import splits
+from seqrec_cli.data import repeats, splits
 from seqrec_cli.data.ragged import offsets_of
 from seqrec_cli.errors import InputError
 
@@ -68,7 +68,7 @@ def test_default_cuts_are_at_80_and_90_percent():
 def test_repeat_share_counts_training_events_in_blocks(monkeypatch):
     monkeypatch.setattr(splits, "_BLOCK", 2)
     offsets, items = np.array([0, 5, 6, 11]), np.array([1, 1, 2, 2, 2, 1, 3, 3, 3, 3, 3])
-    assert splits.repeat_share(offsets, items, np.array([3, 6, 10])) == 4 / 8
+    assert repeats.repeat_share(offsets, items, np.array([3, 6, 10])) == 4 / 8
 
 
 def test_order_logs_default_to_baskets(prepared):
@@ -107,3 +107,37 @@ def test_repeat_policy(prepared):
     log = "user,item\nu,A\nu,A\nu,B\nu,C\n"
     assert prepared(log).repeats == "allow"
     assert prepared(log, repeats="exclude").repeats == "exclude"
+
+
+def crowd(users=100):
+    rows = (
+        f"u{user},{item},{100 * user + n}\n"
+        for user in range(users)
+        for n, item in enumerate("ABCDEF")
+    )
+    return "user,item,time\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("rows", [30, 600])
+def test_one_user_does_not_switch_repeats_on(rows, prepared):
+    assert prepared(crowd() + "".join(f"bot,A,{n}\n" for n in range(rows))).repeats == "exclude"
+
+
+def test_one_user_does_not_switch_repeats_off(prepared):
+    repeaters = "".join(f"u{user},A,0\n" for user in range(10))
+    crawler = "".join(f"bot,x{n},{n}\n" for n in range(5000))
+    assert prepared(crowd() + repeaters + crawler).repeats == "allow"
+
+
+def test_one_user_does_not_move_the_default_cuts(prepared, notes):
+    cuts = [
+        prepared(crowd() + extra, split="time").split.details
+        for extra in ("", "bot,A,99999\n" * 600)
+    ]
+    assert [each["test_from"] for each in cuts] == [cuts[0]["test_from"]] * 2
+    assert "'bot' has 50% of all events" in notes.text
+
+
+def test_one_user_does_not_make_a_basket_split(prepared):
+    one_day = "".join(f"u{user},{item},1\n" for user in range(20) for item in "ABC")
+    assert prepared(f"user,item,time\n{one_day}bot,A,1\nbot,B,2\nbot,C,3\n").split.kind == "last"

@@ -125,3 +125,40 @@ def test_equal_times_keep_file_order(threads, prepared, histories, monkeypatch):
         expected.setdefault(str(user), []).append(str(item))
     log = "user,item,time\n" + "".join(f"{user},{item},{time}\n" for user, item, time in rows)
     assert histories(prepared(log)) == expected
+
+
+@pytest.mark.parametrize("placeholder", ["0", "-1", "99991231", "2958465", "253402300799"])
+@pytest.mark.parametrize(
+    "spelling", ["seconds", "milliseconds", "spreadsheet", "%Y%m%d%H%M%S", "%Y-%m-%d %H:%M:%S"]
+)
+def test_a_placeholder_costs_one_row(spelling, placeholder, prepared, dropped):
+    dataset = prepared(log_of([*map(SPELLINGS[spelling], MOMENTS), placeholder]))
+    assert dataset.times.tolist() == [int(moment.timestamp()) * 10**6 for moment in MOMENTS]
+    assert dropped(dataset) == {"missing or unreadable time": 1}
+
+
+@pytest.mark.parametrize(
+    ("usual", "placeholder", "time_format"),
+    [
+        ("20240301", "99991231", None),
+        ("20240301", "20240000", None),
+        ("45352", "99999999", "spreadsheet"),
+        ("1709251200", "0", "seconds"),
+        *(
+            ("2024-03-01", day, None)
+            for day in ("1970-01-01", "1900-01-01", "0000-00-00", "9999-12-31")
+        ),
+    ],
+)
+def test_common_placeholders_are_counted(usual, placeholder, time_format, prepared, dropped):
+    dataset = prepared(log_of([usual] * 90 + [placeholder] * 10), time_format=time_format)
+    assert (
+        dataset.summary["times"]["first"]
+        == dataset.summary["times"]["last"]
+        == "2024-03-01T00:00:00Z"
+    )
+    assert dropped(dataset) == {"missing or unreadable time": 10}
+
+
+def test_a_counter_is_not_read_as_spreadsheet_days(prepared):
+    assert prepared(log_of(range(0, 90_000, 100))).event_count == 900

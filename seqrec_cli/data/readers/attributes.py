@@ -1,149 +1,64 @@
 """Read tables of items or users into names and coded fields."""
 
-import html
 import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
-from typing import Any, Literal
 
 import numpy as np
 
 from seqrec_cli.data.assemble import Attributes
-from seqrec_cli.data.choices import Reading
 from seqrec_cli.data.dataset import Field, Texts
 from seqrec_cli.data.fields import categorical_field, numeric_field
 from seqrec_cli.data.readers import layouts, names
+from seqrec_cli.data.readers.attribute_tables import AttributeTable, Side
 from seqrec_cli.data.readers.database import Database
-from seqrec_cli.data.readers.delimited import Expected
-from seqrec_cli.data.readers.formats import Input, open_tables
 from seqrec_cli.data.readers.numbers import numbers_of
-from seqrec_cli.data.readers.records import parse_list
-from seqrec_cli.data.readers.table import Column, Table, scan
+from seqrec_cli.data.readers.sheet import Sheet, load_sheet
+from seqrec_cli.data.readers.table import Column, SourceTable
 from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError
 
 log = logging.getLogger(__name__)
 
-Side = Literal["item", "user"]
-
 _FEWEST_ROWS_TO_JUDGE = 20
 _NEARLY_UNIQUE = 0.8  # distinct values per occurrence
 _FREE_TEXT = 60  # mean characters per value
-_CODE_NAME = re.compile(r"(\b|_)(id|ID)$|[a-z](Id|ID)$|(?i:code|zip|postal|:token)")
+# How much a log's column may vary within an item: to be taken unasked, and when asked for.
+_MOST_VARIATION, _MOST_VARIATION_IF_NAMED = 0.1, 0.5
+_CODE_NAME = re.compile(
+    r"(\b|_)(id|ID)$|[a-z](Id|ID|No)$|(?i:code|zip|postal|:token|[_ ](no|nr|num|number)\.?$"
+    r"|(category|brand|department|aisle|group|type|vendor|store|shop|seller|parent)id$)"
+)
+_LIST_NAME = re.compile(r"(tags|genres|categories|keywords|labels|topics|collections)$")
+# Simplified names of figures that are counted from events, held-out ones included.
+_TALLY_NAME = re.compile(
+    r"(total|num|numberof|n|units|qty|quantity|times|lifetime|avg|average|mean)?"
+    r"(sales?|sold|orders?|purchases?|views?|clicks?|plays?|reviews?|ratings?|votes?|spent|spend"
+    r"|revenue)(count|total|rank|number|average|avg)?|popularity|bestseller(rank)?"
+    r"|last(order|purchase|sale|sold|view|seen|visit|item|product).*"
+)
 _FORCED_TYPE = re.compile(r"(.+?)(?::(number|category))?")
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """An attribute table, copied into the database as `id` and `c0`, `c1` and so on."""
-
-    database: Database
-    relation: str
-    label: str
-    columns: Sequence[Column]
-
-    def cells(self, column: Column, ids: str, count: int) -> list[list[str]]:
-        """The column's distinct cells for each of the ids, in file order."""
-        rows: list[list[str]] = [[] for _ in range(count)]
-        cell = f"c{self.columns.index(column)}"
-        for code, text in self.database.rows(
-            f"SELECT code, {cell} FROM {self.relation} AS sheet JOIN {ids} USING (id) "
-            f"WHERE {cell} IS NOT NULL GROUP BY ALL ORDER BY min(sheet.rowid)"
-        ):
-            rows[code].append(text)
-        return rows
-
-    def names(self, column: Column | None, ids: str, count: int) -> Texts | None:
-        if column is None:
-            return None
-        rows = self.cells(column, ids, count)
-        return Texts.of(_tidy(row[0]) if row else "" for row in rows) if any(rows) else None
-
-    def values(self, column: Column, cells: list[list[str]]) -> list[list[str]]:
-        """Each row's values, with lists and `|` taken apart."""
-        separator = " " if column.name.endswith("_seq") else "|"
-
-        @cache
-        def split(cell: str) -> list[str]:
-            listed = parse_list(cell, self.label)
-            parts = cell.split(separator) if listed is None else _flattened(listed)
-            return [value for part in parts if (value := _tidy(part))]
-
-        return [[value for cell in row for value in split(cell)] for row in cells]
-
-
-def open_attribute_table(
-    database: Database, sources: Sequence[Input], side: Side, reading: Reading
-) -> tuple[list[Table], Column]:
-    """The tables, which all have the same columns, and the column of ids."""
-    given = str(reading.get(f"{side}_col") or "")
-    given = "" if given.isdecimal() else given  # a position in the log says nothing of this table
-    known = names.usual_names([side, "name"]) | {"id", names.simplified(given) or "id"}
-    expected = Expected(known, is_log=False, sequences=False)
-    encoding: Reading = {"encoding": reading.get("encoding")}
-    tables = [open_tables(database, source, expected, encoding) for source in sources]
-    if not tables or not all(tables):
-        raise InputError(f"The table of {side}s is empty. It needs a row per {side}.")
-    # Of a workbook's sheets, the first that has ids is the table.
-    firsts = [max(sheets, key=lambda t: bool(_keys(t, side, given))) for sheets in tables]
-    return firsts, (_keys(firsts[0], side, given) or firsts[0].columns)[0]
-
-
-def _keys(table: Table, side: Side, given: str) -> list[Column]:
-    by_flag = names.named(table, given) if given else []
-    usual = names.recognised(table.columns, side)
-    sure = [column for column in usual if re.search("id|asin|sku|code", column.name.lower())]
-    return by_flag or sure or names.named(table, "id") or usual
-
-
-def load_sheet(
-    database: Database, tables: Sequence[Table], key: Column, columns: Sequence[Column]
-) -> Sheet:
-    relation = database.new_name()
-    places = "".join(f", c{place} VARCHAR" for place in range(len(columns)))
-    database.run(f"CREATE TABLE {relation} (id VARCHAR{places})")
-    for table in tables:
-        if [each.name for each in table.columns] != [each.name for each in tables[0].columns]:
-            raise InputError(
-                f"{tables[0].label} and {table.label} have different columns. Join them into one "
-                "table, or pass one with --items or --users."
-            )
-        ids = f"if({table.broken} IS NULL, {key.cleaned}, NULL)"
-        selected = ", ".join([ids, *(column.cleaned for column in columns)])
-        scan(database, table.label, f"INSERT INTO {relation} SELECT {selected} FROM {table.source}")
-    skipped, first = database.rows(
-        f"SELECT count(*), min(rowid) + 1 FROM {relation} WHERE id IS NULL"
-    )[0]
-    if skipped:
-        log.warning(
-            f"{tables[0].label}: skipped {skipped:,} rows that have no id, have more fields than "
-            f"the header or cannot be parsed. The first is row {first:,} of the data."
-        )
-    return Sheet(database, relation, tables[0].label, columns)
-
-
-def name_column(table: Table, key: Column) -> Column | None:
+def name_column(table: SourceTable, key: Column) -> Column | None:
     others = [column for column in table.columns if column != key]
     return next(iter(names.recognised(others, "name")), None)
 
 
 def read_attributes(
     database: Database,
-    sources: Sequence[Input],
+    opened: AttributeTable,
     side: Side,
     ids: Texts,
-    reading: Reading,
     wanted: Sequence[str] | None = None,
 ) -> Attributes:
     """Names and fields for these ids. With no columns `wanted`, it takes those that suit."""
-    tables, key = open_attribute_table(database, sources, side, reading)
-    table = tables[0]
-    if table.has_header and ids.find(key.name) is not None:
+    table, key, source = opened.files[0], opened.key, opened.source
+    if table.has_header and source is None and ids.find(key.name) is not None:
         raise InputError(f"{table.label} has no header. Add one that starts with {side}_id.")
     name = name_column(table, key) if side == "item" else None
     known = layouts.attribute_columns(table)
@@ -159,19 +74,32 @@ def read_attributes(
             forced[columns[-1].name] = kind
     else:
         columns = known or [column for column in table.columns if column not in (key, name)]
-        prose = names.usual_names(["name"])
-        unused = [f"{c.name} (free text)" for c in columns if names.simplified(c.name) in prose]
-        columns = [c for c in columns if names.simplified(c.name) not in prose]
-    sheet = load_sheet(database, tables, key, [*columns, *filter(None, [name])])
+        flaws = [(column, _flaw_of_name(column, opened)) for column in columns]
+        unused = [f"{column.name} ({flaw})" for column, flaw in flaws if flaw]
+        columns = [column for column, flaw in flaws if not flaw]
+    loaded = [*columns, *filter(None, [name, source])]
+    sheet = load_sheet(database, opened.files, key, loaded, is_log=source is not None)
     relation = database.register_ids(ids)
     _check_overlap(sheet, relation, ids, key, side)
+    if source and name and not _describes(sheet, name, opened, _MOST_VARIATION_IF_NAMED):
+        name = None
 
     fields: dict[str, Field] = {}
     for column in columns:
+        title = names.bare(column.name)
+        if source and wanted and not _describes(sheet, column, opened, _MOST_VARIATION_IF_NAMED):
+            raise InputError(
+                f"{column.name!r} of {sheet.label} describes events and not {side}s, so it would "
+                f"show the test events to training. Leave it out of --{side}-fields."
+            )
+        if source and not wanted and not _describes(sheet, column, opened, _MOST_VARIATION, False):
+            unused.append(f"{title} (does not describe the {side})")
+            continue
         rows = sheet.values(column, cells := sheet.cells(column, relation, len(ids)))
         numbers = _numbers(column, cells, rows, forced.get(column.name))
+        if numbers is None and (separator := _list_separator(column, cells)):
+            rows = sheet.values(column, cells, separator)
         flaw = _flaw(rows, is_judged=numbers is None and wanted is None and not known)
-        title = names.bare(column.name)
         if flaw or title in fields:
             unused.append(f"{title} ({flaw or 'a second column of this name'})")
         elif numbers is None:
@@ -185,7 +113,42 @@ def read_attributes(
     return Attributes(sheet.names(name, relation, len(ids)), tuple(fields.values()))
 
 
-def field_column(table: Table, field_name: str) -> Column | None:
+def _flaw_of_name(column: Column, opened: AttributeTable) -> str | None:
+    if column in opened.event_columns:
+        return "describes the event"
+    if names.simplified(column.name) in names.usual_names(["name"]):
+        return "free text"
+    is_number = not column.examples or column.mostly(lambda text: re.search(r"\d", text))
+    if _TALLY_NAME.fullmatch(names.simplified(column.name)) and is_number:
+        return "counted from events"
+    return None
+
+
+def _describes(
+    sheet: Sheet, column: Column, opened: AttributeTable, limit: float, if_unsure: bool = True
+) -> bool:
+    """Whether a log's column stays the same for an id. Any other would show held-out events."""
+    assert opened.source is not None
+    if column in opened.event_columns:
+        return False
+    variation = sheet.variation(column, opened.source)
+    return if_unsure if variation is None else variation <= limit
+
+
+def _list_separator(column: Column, cells: list[list[str]]) -> str | None:
+    """A comma or semicolon, if the column's name or its recurring parts show that it lists."""
+    texts = set(chain.from_iterable(cells))
+    if any("|" in text or text.startswith("[") for text in texts):
+        return None
+    for separator in ";,":
+        parts = {part.strip() for text in texts for part in text.split(separator)}
+        is_plural = _LIST_NAME.search(names.simplified(column.name))
+        if any(separator in text for text in texts) and (is_plural or len(parts) < len(texts)):
+            return separator
+    return None
+
+
+def field_column(table: SourceTable, field_name: str) -> Column | None:
     """The column that a field is made from."""
     known = replace(table, columns=layouts.attribute_columns(table) or [])
     by_position = field_name.isdecimal()
@@ -196,6 +159,7 @@ def field_column(table: Table, field_name: str) -> Column | None:
 
 
 def _check_overlap(sheet: Sheet, relation: str, ids: Texts, key: Column, side: Side) -> None:
+    sheet.respell(relation)
     described, example = sheet.database.rows(
         "SELECT count(DISTINCT code), min(id) "
         f"FROM {sheet.relation} LEFT JOIN {relation} USING (id)"
@@ -274,17 +238,3 @@ def in_one_spelling(
         f"{merged[0][0]!r} with {merged[0][1]!r}."
     )
     return [[spellings[value] for value in row] for row in rows]
-
-
-def _flattened(values: list[Any]) -> Iterator[str]:
-    for value in values:
-        if isinstance(value, list):
-            yield from _flattened(value)
-        elif value is not None:
-            yield str(value)
-
-
-def _tidy(text: str) -> str:
-    if "&" in text:
-        text = re.sub(r"&#?\w{1,30};", lambda entity: html.unescape(entity[0]), text)
-    return " ".join(unicodedata.normalize("NFC", text).split())

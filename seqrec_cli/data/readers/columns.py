@@ -6,12 +6,16 @@ from typing import Any
 
 from seqrec_cli.data.choices import Reading
 from seqrec_cli.data.readers import names
+from seqrec_cli.data.readers.date_patterns import pattern_of
 from seqrec_cli.data.readers.delimited import Expected
-from seqrec_cli.data.readers.table import Column, Table
-from seqrec_cli.data.readers.times import pattern_of
+from seqrec_cli.data.readers.suggestions import check_one_item_per_row
+from seqrec_cli.data.readers.table import Column, SourceTable
 from seqrec_cli.errors import InputError
 
-_FLAGGED_ROLES = ("user", "item", "time", "rating", "session", "kind")
+_MAIN_ROLES = ("user", "item", "time", "rating", "session", "kind")
+FLAGGED_ROLES = (*_MAIN_ROLES, "order", "quantity", "label")
+NO_CLICK = ("0", "0.0", "-1", "-1.0", "false", "no")
+_CLICK = ("1", "1.0", "true", "yes")
 _TIME_NAME = re.compile(r"date|time|stamp|epoch|[_ ](at|ts)$|^day$", re.IGNORECASE)
 
 
@@ -19,77 +23,168 @@ class MissingColumn(InputError):
     """The table does not look like a log."""
 
 
-def expected_of(reading: Reading) -> Expected:
+def expected_of(reading: Reading, earlier: Mapping[str, Any] | None = None) -> Expected:
     flags = _flags(reading)
-    given = {names.simplified(name) for name in flags.values() if not name.isdecimal()}
+    known = _flags(earlier or {}) | flags
+    listed = [part for name in known.values() for part in (name, *name.split(","))]
+    given = {names.simplified(name) for name in listed if not name.isdecimal()}
     sequences = reading.get("sequences") or (False if flags.keys() & {"user", "item"} else None)
-    usual = names.usual_names(_FLAGGED_ROLES)
+    if known.get("user", "").isdecimal() and "user" not in flags:
+        sequences = False
+    usual = names.usual_names(_MAIN_ROLES)
     if flags.get("user", "").isdecimal():
-        # With positions there is seldom a header, and a word such as "book" may be an item.
+        # A file read by position seldom has a header, so "book" in row 1 is likely an item.
         usual = {name for name in usual if name.endswith("id") or name == "timestamp"}
-    return Expected(usual | (given - {"none"}), sequences=sequences)
+    return Expected(usual | (given - {"none"}), sequences=sequences, earlier=earlier or {})
 
 
-def choose_columns(table: Table, reading: Reading, needs_rating: bool) -> dict[str, Column]:
-    """The column of each role that the table has."""
-    flags = _flags(reading)
-    chosen = {
-        role: _flagged(table, role, name)
-        for role, name in flags.items()
-        if name.lower() != "none" or role in ("user", "item")
-    }
-    for role in (*_FLAGGED_ROLES, "item name"):
-        if role in flags or (role == "rating" and not needs_rating):
-            continue
-        free = [column for column in table.columns if column not in chosen.values()]
-        found = _time_columns(table, free) if role == "time" else names.recognised(free, role)
-        if len(found) > 1 and role != "item name":
-            raise _unsure(table, role, found)
-        if found:
-            chosen[role] = found[0]
-    if "item" not in chosen and "item name" in chosen and "user" in chosen:
-        is_sure = names.simplified(chosen["item name"].name) not in ("title", "description")
-        chosen |= {"item": chosen.pop("item name")} if is_sure else {}
-    needed = ("user", "item", "rating") if needs_rating else ("user", "item")
+def choose_columns(
+    table: SourceTable, reading: Mapping[str, Any], earlier: Mapping[str, Any]
+) -> dict[str, Column]:
+    """The column of each role that the table has.
+
+    Flags come first, then the columns of the dataset's `earlier` log, then the usual names.
+    "user 2" and on are the rest of `--user-col A,B`. "other user" and "other item" are second
+    columns of ids, which may turn out to be the fuller.
+    """
+    recalled = {role: name for role, name in _flags(earlier).items() if _has(table, role, name)}
+    flags = recalled | _flags(reading)
+    chosen: dict[str, Column] = {}
+    for role, name in flags.items():
+        if role == "user":
+            users = [_flagged(table, role, each) for each in _parts(table, role, name)]
+            chosen |= {f"user {n}" if n > 1 else role: each for n, each in enumerate(users, 1)}
+        elif name.lower() != "none" or role == "item":
+            chosen[role] = _flagged(table, role, name)
+    needs_rating = reading.get("min_rating") is not None
+    for role in (*_MAIN_ROLES, "item name"):
+        if role not in flags and (role != "rating" or needs_rating):
+            chosen |= _usual(table, role, _free(table, chosen))
+    if names.named(table, "text"):
+        chosen.pop("item name", None)  # the title of a review
+    if "item" not in flags and _names_items(chosen.get("item name")):
+        chosen.setdefault("other item" if "item" in chosen else "item", chosen["item name"])
+    if reading.get("sql") is None and "user" in chosen:
+        check_one_item_per_row(table, chosen["user"], chosen.get("item"))
+    needed = ["user", "item", *(["rating"] if needs_rating and not earlier else [])]
     if missing := [role for role in needed if role not in chosen]:
         raise _missing(table, missing)
     if chosen["user"] == chosen["item"]:
         raise InputError("--user-col and --item-col name the same column. Give each its own.")
-    if _mostly(chosen["item"], lambda text: re.fullmatch(r"\[.*,.*\]", text)):
-        raise InputError(
-            f"The column {chosen['item'].name!r} of {table.label} holds lists of items. "
-            "Save it with a row for each item."
-        )
-    if names.named(table, "text") and "item name" in chosen:
-        del chosen["item name"]  # the title of a review
+    time_format = reading.get("time_format") or ("time" in recalled and earlier.get("time_format"))
+    _choose_extras(table, chosen, flags, is_ordinal=time_format == "ordinal")
     return chosen
 
 
 def _flags(reading: Mapping[str, Any]) -> dict[str, str]:
-    given = {role: reading.get(f"{role}_col") for role in _FLAGGED_ROLES}
+    given = {role: reading.get(f"{role}_col") for role in FLAGGED_ROLES}
     return {role: str(name) for role, name in given.items() if name is not None}
 
 
-def _flagged(table: Table, role: str, name: str) -> Column:
-    if role == "time" and "+" in name and not names.named(table, name):
-        day, clock = (names.required(table, part, "--time-col") for part in name.split("+", 1))
-        return _joined(day, clock)
+def _parts(table: SourceTable, role: str, name: str) -> list[str]:
+    """The columns in `A,B` for users, or in `DATE+TIME`."""
+    joint = {"user": ",", "time": "+"}.get(role)
+    if joint is None or names.named(table, name):
+        return [name]
+    return [part.strip() for part in name.split(joint)]
+
+
+def _has(table: SourceTable, role: str, name: str) -> bool:
+    if name.isdecimal() and table.has_header:
+        return False
+    parts = _parts(table, role, name)
+    return name == "none" or all(len(names.named(table, part)) == 1 for part in parts)
+
+
+def _free(table: SourceTable, chosen: Mapping[str, Column]) -> list[Column]:
+    return [column for column in table.columns if column not in chosen.values()]
+
+
+def _usual(table: SourceTable, role: str, free: list[Column]) -> dict[str, Column]:
+    # What a nested event says of itself comes before what its row says.
+    nested = [column for column in free if column.alias]
+    if role != "user" and names.recognised(nested, role):
+        free = nested
+    found = _time_columns(table, free) if role == "time" else names.recognised(free, role)
+    if role in ("user", "item") and len(found) > 1:
+        fullest = max(len(column.examples) for column in found)
+        found = [column for column in found if 2 * len(column.examples) >= fullest]
+    if len(found) > 1 and role != "item name":
+        raise _unsure(table, role, found)
+    chosen = {role: found[0]} if found else {}
+    if found and role in ("user", "item"):
+        rest = [c for c in free if c != found[0] and not names.recognised([c], "session")]
+        if others := names.recognised(rest, role):
+            chosen[f"other {role}"] = max(others, key=lambda column: len(column.examples))
+    return chosen
+
+
+def _names_items(column: Column | None) -> bool:
+    return column is not None and names.simplified(column.name) not in ("title", "description")
+
+
+def _choose_extras(
+    table: SourceTable, chosen: dict[str, Column], flags: Mapping[str, str], is_ordinal: bool
+) -> None:
+    """Add the roles that order events, group them into orders, or mark a row as no event."""
+
+    def add(role: str, test: Callable[[str], bool] | None = None) -> None:
+        if role not in flags and role not in chosen:
+            # One column may both number and group the orders.
+            taken = {key: column for key, column in chosen.items() if key != "order"}
+            free = sorted(_free(table, taken), key=lambda column: not column.alias)
+            found = names.recognised(free, role)
+            if found and (test is None or found[0].mostly(test)):
+                chosen[role] = found[0]
+
+    time = chosen.get("time")
+    for role in ("ordinal", "position"):
+        if time and "time" in chosen and (is_ordinal or names.recognised([time], role)):
+            chosen[role] = chosen.pop("time")
+    add("history")
+    if "history" in chosen:
+        chosen.pop("time", None)  # the events of a listed history have none
+    elif flags.get("time", "").lower() != "none":
+        if "time" not in chosen:
+            add("ordinal", _is_count)
+        add("position", _is_count)
+    add("order")
+    if "order" not in flags and "order" not in chosen:
+        is_shopify = bool(names.named(table, "Lineitem name"))
+        numbers = names.named(table, "Name") if is_shopify else []
+        if order := next(iter(numbers), chosen.get("ordinal")):
+            chosen["order"] = order
+    add("quantity")
+    add("label", lambda text: text.lower() in (*_CLICK, *NO_CLICK))
+
+
+def _is_count(text: str) -> bool:
+    return re.fullmatch(r"#?\d+(\.\d+)?", text) is not None
+
+
+def _flagged(table: SourceTable, role: str, name: str) -> Column:
+    if role == "time" and len(parts := _parts(table, role, name)) == 2:
+        return _joined(*(names.required(table, part, "--time-col") for part in parts))
     try:
         return names.required(table, name, f"--{role}-col")
     except InputError as error:
         raise MissingColumn(str(error)) from None
 
 
-def _time_columns(table: Table, free: list[Column]) -> list[Column]:
-    clocks = [column for column in free if _mostly(column, _is_clock)]
+def _time_columns(table: SourceTable, free: list[Column]) -> list[Column]:
+    clocks = [column for column in free if column.mostly(_is_clock)]
     free = [column for column in free if column not in clocks]
     found = names.recognised(free, "time")
+    # Of event_date and event_timestamp, the second says more.
+    stems = [re.sub("(timestamp|datetime|time)$", "", names.simplified(c.name)) for c in found]
+    found = [c for c in found if names.simplified(c.name) not in [f"{stem}date" for stem in stems]]
     if not found:
-        found = [column for column in free if _may_hold_times(table, column)]
+        counters = [*names.recognised(free, "position"), *names.recognised(free, "ordinal")]
+        found = [c for c in free if c not in counters and _may_hold_times(table, c)]
         if found and table.has_header:
             raise _unsure(table, "time", found)
     clocks = [column for column in clocks if "time" in column.name.lower() or not table.has_header]
-    if len(found) == 1 and clocks and _mostly(found[0], _is_bare_date):
+    if len(found) == 1 and clocks and found[0].mostly(_is_bare_date):
         return [_joined(found[0], clock) for clock in clocks]
     if clocks and not found:
         raise _unsure(table, "time", clocks)
@@ -114,22 +209,17 @@ def _is_unix_time(text: str) -> bool:
     return re.fullmatch(r"([6-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d+)?", text) is not None
 
 
-def _mostly(column: Column, test: Callable[[str], object]) -> bool:
-    examples = column.examples[:50]
-    return 2 * sum(bool(test(text)) for text in examples) > len(examples)
-
-
-def _may_hold_times(table: Table, column: Column) -> bool:
+def _may_hold_times(table: SourceTable, column: Column) -> bool:
     is_id = re.search(r"(id|no|number|code|phone|asin|isbn)$", names.simplified(column.name))
     is_named = table.has_header and _TIME_NAME.search(column.name)
     return (
-        _mostly(column, pattern_of)
-        or (not is_id and _mostly(column, _is_unix_time))
-        or bool(is_named and _mostly(column, lambda text: text[:1].isdigit()))
+        column.mostly(pattern_of)
+        or (not is_id and column.mostly(_is_unix_time))
+        or bool(is_named and column.mostly(lambda text: text[:1].isdigit()))
     )
 
 
-def _unsure(table: Table, role: str, found: list[Column]) -> InputError:
+def _unsure(table: SourceTable, role: str, found: list[Column]) -> InputError:
     candidates = " or ".join(repr(column.name) for column in found)
     without = "" if role in ("user", "item") else f", or --{role}-col none to do without"
     return InputError(
@@ -138,7 +228,7 @@ def _unsure(table: Table, role: str, found: list[Column]) -> InputError:
     )
 
 
-def _missing(table: Table, roles: list[str]) -> MissingColumn:
+def _missing(table: SourceTable, roles: list[str]) -> MissingColumn:
     flags = " and ".join(f"--{role}-col" for role in roles)
     if table.has_header:
         return MissingColumn(
@@ -146,7 +236,9 @@ def _missing(table: Table, roles: list[str]) -> MissingColumn:
             f"{roles[0]}{'' if roles[0] == 'rating' else '_id'}. Its columns are "
             f"{table.listing()}. Pass {flags}."
         )
+    has_times = any(column.mostly(pattern_of) for column in table.columns)
+    other = "" if has_times else ", or --sequences if each line is a user and their items"
     return MissingColumn(
         f"{table.label} has no header. Its columns are {table.listing()}. Pass {flags} with "
-        "positions, or --sequences if each line is a user and their items."
+        f"positions{other}."
     )

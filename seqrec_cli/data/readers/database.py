@@ -27,18 +27,7 @@ class Database:
         self.scratch = scratch
         self.spill = scratch / "spill"
         self._serial = count()
-        self.connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "python_enable_replacements": False,
-                "enable_external_file_cache": False,
-                "temp_directory": str(self.spill),
-                "memory_limit": f"{MEMORY_BYTES}B",
-                "threads": _threads(),
-            }
-        )
-        self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.connection = connect(self.spill)
 
     def new_name(self) -> str:
         return f"t{next(self._serial)}"
@@ -47,7 +36,7 @@ class Database:
         return self.scratch / self.new_name()
 
     def bind(self, value: object) -> str:
-        """SQL that stands for `value`. No text of the user's ever becomes part of a query."""
+        """SQL that stands for `value`, so that a user's text is never parsed as SQL."""
         name = self.new_name()
         self.connection.execute(f"SET VARIABLE {name} = ?", [value])
         return f"getvariable('{name}')"
@@ -85,6 +74,27 @@ class Database:
         buffers = pa.py_buffer(ids.offsets), pa.py_buffer(ids.utf8)
         strings = pa.LargeStringArray.from_buffers(len(ids), *buffers)
         return self.register(pa.table({"id": strings, "code": np.arange(len(ids))}))
+
+
+def connect(
+    spill: Path, read_only: Path | None = None, threads: int = 0
+) -> duckdb.DuckDBPyConnection:
+    """A connection to a database in memory, or to a file that it cannot change."""
+    connection = duckdb.connect(
+        read_only or ":memory:",
+        read_only=read_only is not None,
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "temp_directory": str(spill),
+            "memory_limit": f"{MEMORY_BYTES}B",
+            "threads": threads or _threads(),
+        },
+    )
+    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return connection
 
 
 def _threads() -> int:

@@ -5,34 +5,32 @@ import logging
 import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
-from itertools import islice, takewhile
-from mmap import ACCESS_READ, mmap
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
 from seqrec_cli.data.readers.database import Database
+from seqrec_cli.data.readers.date_patterns import pattern_of
 from seqrec_cli.data.readers.names import simplified
+from seqrec_cli.data.readers.quotes import READ_OPTIONS, has_multiline_fields, lines_of
 from seqrec_cli.data.readers.table import (
     SAMPLE_ROWS,
     TOO_WIDE,
     Column,
     QuoteError,
-    Table,
+    SourceTable,
     check_width,
     scan,
 )
-from seqrec_cli.data.readers.text import LONGEST_LINE, Text
+from seqrec_cli.data.readers.text import Text
+from seqrec_cli.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _SEPARATORS = ("\t", ",", ";", "::", "|")
 _MOST_ROWS_ABOVE_HEADER = 50
 _SPARE_COLUMNS = 8  # read past the header's, to find the rows whose fields have shifted
-# With a buffer no longer than a line, DuckDB misses a quote that stays open across two buffers.
-_READ_OPTIONS = (
-    "auto_detect = false, header = false, compression = 'none', hive_partitioning = false, "
-    f"new_line = '\\n', max_line_size = {LONGEST_LINE}, buffer_size = {2 * LONGEST_LINE}"
-)
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,7 @@ class Expected:
     names: Set[str]  # simplified
     is_log: bool = True
     sequences: bool | None = None
+    earlier: Mapping[str, Any] = field(default_factory=dict)  # how the dataset's log was read
 
 
 @dataclass(frozen=True)
@@ -71,11 +70,11 @@ class _Sample:
 
 def open_delimited(
     database: Database, text: Text, expected: Expected, separator: str | None = None
-) -> Table:
+) -> SourceTable:
     lines = text.first_lines(SAMPLE_ROWS)
     sample = _cut(lines, separator, expected) if separator else _best_cut(lines, expected)
     if expected.sequences or (expected.sequences is None and _holds_sequences(sample, expected)):
-        return _open_sequences(database, text, sample.separator)
+        return _open_sequences(database, text, sample)
     start, has_header = _table_start(sample, expected)
     if any(map(any, sample.rows[:start])):
         log.info(f"{text.file.label}: the table starts at line {sample.last_lines[start]}.")
@@ -91,10 +90,10 @@ def open_delimited(
         for place in range(width)
     ]
     skipped = [0, *sample.last_lines][start + has_header]
-    source = _source(database, text, sample.separator, skipped, width + _SPARE_COLUMNS)
+    source = _source(database, text, sample.separator, skipped, width)
     spare = ", ".join(f"c{width + place}" for place in range(_SPARE_COLUMNS))
     broken = f"if(coalesce({spare}) IS NOT NULL, {TOO_WIDE}, NULL)"
-    return Table(text.file.label, source, columns, has_header, broken)
+    return SourceTable(text.file.label, source, columns, has_header, broken)
 
 
 def _cut(lines: Sequence[str], separator: str, expected: Expected) -> _Sample:
@@ -150,6 +149,8 @@ def _table_start(sample: _Sample, expected: Expected) -> tuple[int, bool]:
 def _holds_sequences(sample: _Sample, expected: Expected) -> bool:
     if sample.header is not None:
         return False
+    if expected.earlier.get("sequences"):
+        return True
     rows = [cells for row in sample.rows if (cells := list(filter(None, row)))]
     if sample.separator == " ":
         lengths = {len(row) for row in rows}
@@ -163,44 +164,49 @@ def _has_distinct_users(rows: list[list[str]]) -> bool:
     return len({row[0] for row in rows}) == len(rows)
 
 
-def _open_sequences(database: Database, text: Text, separator: str) -> Table:
+def _open_sequences(database: Database, text: Text, sample: _Sample) -> SourceTable:
+    separator = sample.separator
+    times = [cell for row in sample.rows[:50] for cell in row if ":" in cell and pattern_of(cell)]
+    if times:
+        raise InputError(
+            f"{text.file.label} holds times, such as {times[0]!r}, so its lines are not a user "
+            "and their items. Pass --user-col and --item-col with positions, and no --sequences."
+        )
     log.info(f"{text.file.label}: each line is a user's id, then their items, oldest first.")
     line, cut = ("replace(line, '\t', ' ')", " ") if separator in " \t" else ("line", separator)
     source = f"""(
         SELECT trim(ids[1]) AS user_id, unnest(if(len(ids) > 1, ids[2:], [NULL])) AS item_id
         FROM (
             SELECT list_filter(string_split({line}, '{cut}'), lambda id: trim(id) != '') AS ids
-            FROM read_csv({database.bind_path(text.file.path)}, {_READ_OPTIONS},
-                delim = chr(1), quote = '', columns = {{line: 'VARCHAR'}})
+            FROM {lines_of(database, text.file.path)}
         ) WHERE len(ids) > 0
     )"""
     columns = [Column("user_id", "user_id"), Column("item_id", "item_id")]
-    return Table(text.file.label, source, columns)
+    return SourceTable(text.file.label, source, columns)
 
 
 def _source(database: Database, text: Text, separator: str, skipped: int, width: int) -> str:
     path = text.file.path
     if skipped > 1:
-        # Blank lines stand in for a title, whose quotes need not pair, and keep line numbers.
+        # A title may have unpaired quotes. Blanking its lines keeps the line numbers right.
         path = database.new_path()
         with text.file.path.open("rb") as whole, path.open("wb") as copy:
             copy.writelines(b"\n" for _ in islice(whole, skipped))
             shutil.copyfileobj(whole, copy)
-    columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(width))
+    columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(width + _SPARE_COLUMNS))
     call = (
-        f"read_csv({database.bind_path(path)}, {_READ_OPTIONS}, skip = {int(skipped == 1)}, "
+        f"read_csv({database.bind_path(path)}, {READ_OPTIONS}, skip = {int(skipped == 1)}, "
         f"delim = '{separator}', columns = {{{columns}}}, null_padding = true"
     )
     unquoted = f"{call}, quote = '', escape = '', strict_mode = false)"
-    # DuckDB cannot pad short rows in parallel when a quoted field may hold a line break.
-    quoted = f"""{call}, quote = '"', escape = '"', parallel = false)"""
     if not text.quotes:
         return unquoted
     # Tab-separated files and their like often hold quotes as ordinary characters.
     may_be_ordinary = separator not in ",;" and not text.start.startswith('"')
     try:
-        if (line := _line_of_last_open_quote(text, separator)) > skipped:
-            raise QuoteError(text.file.label, line)
+        # DuckDB cannot pad short rows in parallel when a quoted field holds a line break.
+        is_parallel = not has_multiline_fields(database, text.file.label, path, separator, width)
+        quoted = f"""{call}, quote = '"', escape = '"', parallel = {is_parallel})"""
         if may_be_ordinary:
             scan(database, text.file.label, f"SELECT count(c0) FROM {quoted}")
     except QuoteError:
@@ -208,17 +214,3 @@ def _source(database: Database, text: Text, separator: str, skipped: int, width:
             return unquoted
         raise
     return quoted
-
-
-def _line_of_last_open_quote(text: Text, separator: str) -> int:
-    """Or 0. DuckDB would take the rest of the file as that field, and report nothing."""
-    edges = (separator[0].encode(), b"\n", b"")
-    with text.file.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
-        last = content.rfind(b'"')
-        while last > 0 and content[last - 1 : last] == b'"':  # a pair stands for one character
-            last = content.rfind(b'"', 0, last - 1)
-        before = content[max(last - 2, 0) : last].removesuffix(b" ")[-1:]
-        may_close = content[last + 1 : last + 3].removeprefix(b" ")[:1] in edges
-        if last < 0 or before not in edges or (may_close and text.quotes % 2 == 0):
-            return 0
-        return 1 + sum(1 for _ in takewhile(lambda _: file.tell() <= last, file))

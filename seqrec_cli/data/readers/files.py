@@ -48,6 +48,7 @@ class File:
     name: str  # its own name, less any suffix of compression
     label: str  # what messages call it
     is_found: bool = False  # it lay in a folder or archive, and was not named by the user
+    folder: str = ""  # the name of the folder that holds it
 
     def head(self, size: int = 512) -> bytes:
         with self.path.open("rb") as file:
@@ -56,6 +57,11 @@ class File:
 
 def plain_name(name: str) -> str:
     return _COMPRESSED_SUFFIX.sub("", name)
+
+
+def stem_of(name: str) -> str:
+    """A file's name without its suffixes."""
+    return re.sub(r"(\.[A-Za-z][A-Za-z0-9]{0,6})+$", "", name) or name
 
 
 def plain_files(database: Database, places: Iterable[Path]) -> list[File]:
@@ -90,9 +96,10 @@ def _listed(database: Database, place: Path) -> Iterator[File]:
     if place.is_dir():
         inside = (path.relative_to(place).as_posix() for path in place.rglob("*") if path.is_file())
         for name in _data_names(inside):
-            yield File(place / name, PurePosixPath(name).name, str(place / name), is_found=True)
+            path = place / name
+            yield File(path, path.name, str(path), is_found=True, folder=path.parent.name)
     elif place.is_file():
-        yield File(place, place.name, str(place))
+        yield File(place, place.name, str(place), folder=place.parent.name)
     elif place.exists():  # a pipe, which can be read only once
         with place.open("rb") as pipe:
             yield File(_copied(database, pipe), place.name, str(place))
@@ -123,7 +130,7 @@ def _copied(database: Database, stream: IO[bytes]) -> Path:
 
 
 class _Unpacker:
-    """Opens one file's layers, within one allowance of bytes and members for them all."""
+    """Unpacks a file and the archives inside it. The limits hold for all of them together."""
 
     def __init__(self, database: Database, outer: File) -> None:
         self.database, self.outer = database, outer
@@ -204,5 +211,6 @@ class _Unpacker:
         for name in _data_names(openers):
             with openers[name]() as stream:
                 path = _copied(self.database, stream)
-            files.append(File(path, PurePosixPath(name).name, f"{name} in {archive.label}", True))
+            member, label = PurePosixPath(name), f"{name} in {archive.label}"
+            files.append(File(path, member.name, label, is_found=True, folder=member.parent.name))
         return files

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from seqrec_cli.data.readers.files import File
 from seqrec_cli.data.readers.names import named
-from seqrec_cli.data.readers.table import Column, Table
+from seqrec_cli.data.readers.table import Column, SourceTable
+from seqrec_cli.data.splits import TEST, TRAIN, VALID
+from seqrec_cli.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +48,14 @@ _COMPANIONS = {
     r".+\.inter": r".+\.(kg|link|net)",
     r"yelp_academic_dataset_review\.json": r"yelp_academic_dataset_(tip|checkin)\.json",
 }
+_PART_NAMES = {
+    TRAIN: "train|training|base",
+    VALID: "valid|validation|val|dev",
+    TEST: "test|testing",
+}
 
 
-def with_known_names(table: Table, file_name: str) -> Table:
+def with_known_names(table: SourceTable, file_name: str) -> SourceTable:
     """The table, with names for its columns if it is a well-known file that has no header."""
     if table.has_header:
         return table
@@ -63,7 +70,7 @@ def with_known_names(table: Table, file_name: str) -> Table:
     return table
 
 
-def _fits(table: Table, patterns: Sequence[str]) -> bool:
+def _fits(table: SourceTable, patterns: Sequence[str]) -> bool:
     return len(patterns) == len(table.columns) and all(
         sum(bool(re.fullmatch(pattern, text)) for text in column.examples)
         > 0.9 * len(column.examples)
@@ -71,7 +78,7 @@ def _fits(table: Table, patterns: Sequence[str]) -> bool:
     )
 
 
-def attribute_columns(table: Table) -> list[Column] | None:
+def attribute_columns(table: SourceTable) -> list[Column] | None:
     """The attributes of a well-known table.
 
     Mean ratings, review counts and sales ranks are left out: they were counted over test events.
@@ -117,18 +124,42 @@ class Bundle:
     users: list[File] = field(default_factory=list)
 
 
+def describes(file_name: str) -> str | None:
+    """Whether the name is that of a table of items or of users."""
+    sides = {"items": _ITEM_TABLE, "users": _USER_TABLE}
+    return next((s for s, name in sides.items() if re.fullmatch(name, file_name, re.I)), None)
+
+
+def parts_of(logs: Sequence[File]) -> dict[int, list[File]] | None:
+    """The files of each part, if their names or their folders' give a split."""
+    parts: dict[int | None, list[File]] = {}
+    for file in logs:
+        words = re.split(r"[\W_\d]+", file.name.lower())
+        named = [p for p, name in _PART_NAMES.items() if {*words} & {*name.split("|")}]
+        named = named or [
+            p for p, name in _PART_NAMES.items() if re.fullmatch(name, file.folder.lower())
+        ]
+        parts.setdefault(named[-1] if named else None, []).append(file)
+    if parts.keys() == {None, VALID, TEST}:
+        parts[TRAIN] = parts.pop(None)
+    if TRAIN not in parts or not parts.keys() & {VALID, TEST}:
+        return None
+    if None in parts:
+        raise InputError(
+            f"{parts[TRAIN][0].label} is part of a given split, and {parts[None][0].label} is not. "
+            "Name the training files, with --valid and --test; or pass --split to join them all "
+            "and split anew."
+        )
+    return {part: parts[part] for part in (TRAIN, VALID, TEST) if part in parts}
+
+
 def bundle_of(files: Sequence[File]) -> Bundle:
     """Sort files into logs and attribute tables, by their names."""
     if len(files) == 1:
         return Bundle(list(files))
     bundle = Bundle()
     for file in files:
-        if re.fullmatch(_ITEM_TABLE, file.name, re.IGNORECASE):
-            bundle.items.append(file)
-        elif re.fullmatch(_USER_TABLE, file.name, re.IGNORECASE):
-            bundle.users.append(file)
-        else:
-            bundle.logs.append(file)
+        getattr(bundle, describes(file.name) or "logs").append(file)
     others = [
         file
         for main, companion in _COMPANIONS.items()

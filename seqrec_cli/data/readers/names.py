@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from seqrec_cli.data.readers.table import Column, Table
+from seqrec_cli.data.readers.table import Column, SourceTable
 from seqrec_cli.errors import InputError
 
 
@@ -19,11 +19,13 @@ _THINGS = (
 _SESSIONS = "sessionid session usersession sessionkey visitid"
 _TIERS = {
     "user": [
+        "customeruniqueid",  # Olist's customer_id is new with every order
         "userid",
         "uid usr " + _each(f"user {_PEOPLE}", "id no number code key idx"),
         f"user userpseudoid distinctid {_PEOPLE}",
         "username email customeremail customername",
         _SESSIONS,
+        "anonymousid cookieid fullvisitorid",
     ],
     "item": [
         "itemid",
@@ -31,7 +33,7 @@ _TIERS = {
         "iid asin sku skuid stockcode isbn lineitemsku "
         + _each(f"item {_THINGS}", "id no number code key idx sku"),
         f"item {_THINGS}",
-        "locationid variantid",
+        "locationid variantid aid",
     ],
     "time": [
         "timestamp",
@@ -51,9 +53,30 @@ _TIERS = {
     "kind": [
         "eventtype",
         "event eventname eventkind kind action actiontype interaction interactiontype "
-        "behavior behaviour behaviortype behaviourtype activitytype",
+        "behavior behaviour behaviortype behaviourtype activitytype feedbacktype",
     ],
-    "item name": [_each(f"item {_THINGS} lineitem", "name title"), "title", "description"],
+    "order": [
+        _each("order invoice basket transaction receipt", "id") + " invoiceno invoicenumber invoice"
+        " receiptno receiptnumber transactionno ecommercetransactionid",
+        "ordernumber orderno ordernum",
+    ],
+    # An ordinal numbers a user's orders. A position numbers the events of a session or order.
+    "ordinal": ["ordernumber orderno ordernum orderindex basketnumber basketno", "basket order"],
+    "position": [
+        "timeframe addtocartorder hitnumber eventindex eventnumber step seq seqno sequencenumber"
+    ],
+    "quantity": [
+        "quantity qty units quantityordered qtyordered "
+        + _each("item lineitem product order", "quantity qty")
+    ],
+    "label": ["label", "clicked click isclick isclicked"],
+    "history": ["itemidlist itemidseq itemseq"],
+    "item name": [
+        _each(f"item {_THINGS} lineitem", "name title"),
+        "itemdescription productdescription",
+        "title",
+        "description",
+    ],
     "name": [
         _each(f"item {_THINGS}", "name title"),
         "name",
@@ -80,23 +103,24 @@ def usual_names(roles: Iterable[str]) -> set[str]:
 
 def recognised(columns: Iterable[Column], role: str) -> list[Column]:
     """The columns in the surest tier of the role's names that has any."""
-    names = [(simplified(column.name), column) for column in columns]
+    names = [(simplified(column.alias or column.name), column) for column in columns]
     for tier in ROLES[role]:
         if found := [column for name, column in names if name in tier]:
             return found
     return []
 
 
-def named(table: Table, name: str) -> list[Column]:
+def named(table: SourceTable, name: str) -> list[Column]:
     """The columns that a name, or else a position counted from 1, may mean."""
     exact = [column for column in table.columns if column.name == name]
     near = [column for column in table.columns if simplified(column.name) == simplified(name)]
+    near = near or [column for column in table.columns if name and column.alias == name]
     if exact or near or not name.isdecimal():
         return exact or near
     return [column for place, column in enumerate(table.columns, 1) if place == int(name)]
 
 
-def required(table: Table, name: str, flag: str) -> Column:
+def required(table: SourceTable, name: str, flag: str) -> Column:
     found = named(table, name)
     if len(found) != 1:
         fault = "more than one column" if found else "no column"

@@ -15,7 +15,7 @@ from seqrec_cli.data.readers.table import (
     NOT_JSON,
     SAMPLE_ROWS,
     Column,
-    Table,
+    SourceTable,
     check_width,
     unreadable,
 )
@@ -35,7 +35,7 @@ def _first_record(text: Text) -> str:
     return re.sub(r"\A(\s*(#|//|```).*\n){0,20}\s*", "", text.start)
 
 
-def open_records(database: Database, text: Text, needs_rare_keys: bool) -> Table:
+def open_records(database: Database, text: Text, needs_rare_keys: bool) -> SourceTable:
     label, path, start = text.file.label, text.file.path, _first_record(text)
     if re.match(rf"(\[\s*){{{DEEPEST_NESTING + 1}}}", start):
         raise _too_deep(label)  # before DuckDB tries to hold it as one record
@@ -60,19 +60,19 @@ def open_records(database: Database, text: Text, needs_rare_keys: bool) -> Table
         raise unreadable(label, error) from error
     examples: dict[tuple[str, ...], list[str]] = {}
     for line in filter(None, sample):
-        for keys, value in _leaves(parse_json(line, label)):
+        for keys, value in leaves(parse_json(line, label)):
             if len(keys) == 1 or keys in examples or len(examples) < _MOST_NESTED_KEYS:
-                examples.setdefault(keys, []).extend([] if value is None else [str(value)])
+                examples.setdefault(keys, []).extend(example_of(value))
     for key in sorted(set(all_keys) - {keys[0] for keys in examples}):
         examples[key,] = []
     check_width(label, len(examples))
     if not examples:
         raise InputError(f"{label} holds no JSON records. Save it with one object per line.")
     columns = [
-        Column(".".join(keys), f"(json ->> {database.bind(_pointer(keys))})", values)
+        Column(".".join(keys), f"(json ->> {database.bind(pointer(keys))})", values)
         for keys, values in examples.items()
     ]
-    return Table(label, source, columns, broken=f"if(json IS NULL, {NOT_JSON}, NULL)")
+    return SourceTable(label, source, columns, broken=f"if(json IS NULL, {NOT_JSON}, NULL)")
 
 
 def parse_json(line: str, label: str) -> Any:
@@ -109,16 +109,20 @@ def _too_deep(label: str) -> InputError:
     )
 
 
-def _leaves(record: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def leaves(record: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     if isinstance(record, dict):
         for key, value in record.items():
             if isinstance(value, dict):
-                yield from _leaves(value, (*above, key))
+                yield from leaves(value, (*above, key))
             else:
                 yield (*above, key), value
 
 
-def _pointer(keys: Iterable[str]) -> str:
+def example_of(value: Any) -> list[str]:
+    return [] if value is None else [json.dumps(value) if isinstance(value, list) else str(value)]
+
+
+def pointer(keys: Iterable[str]) -> str:
     return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 

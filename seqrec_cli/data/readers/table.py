@@ -1,7 +1,7 @@
 """What every format is opened as: named columns of text, which DuckDB can scan."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import duckdb
@@ -19,6 +19,11 @@ class Column:
     name: str  # its position, where the file has no header
     sql: str  # gives its text from the table's source
     examples: Sequence[str] = ()  # its first values that are not empty
+    alias: str = ""  # in a column made from a list's elements: the name that tells its role
+
+    def mostly(self, test: Callable[[str], object]) -> bool:
+        examples = self.examples[:50]
+        return 2 * sum(bool(test(text)) for text in examples) > len(examples)
 
     @property
     def cleaned(self) -> str:
@@ -27,7 +32,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
     label: str
     source: str  # a FROM clause that yields the rows in file order
     columns: Sequence[Column]
@@ -56,6 +61,11 @@ class QuoteError(InputError):
             f"{label} has a stray quote or stray separators at line {line}. Put any field that "
             'holds either in quotes, and write each " inside it as "".'
         )
+
+
+def quoted(name: str) -> str:
+    """A name as SQL writes one."""
+    return '"' + name.replace('"', '""') + '"'
 
 
 def check_width(label: str, width: int) -> None:

@@ -30,15 +30,15 @@ class Text:
         return lines if is_whole or len(lines) == 1 else lines[:-1]
 
 
-def as_text(database: Database, file: File, encoding: str | None) -> Text:
+def as_text(
+    database: Database, file: File, encoding: str | None, if_not_utf8: str | None = None
+) -> Text:
     try:
         if encoding is None:
             try:
                 return _decoded(database, file, "utf-8")
             except UnicodeDecodeError as error:
-                if not error.object[: error.start].isascii():
-                    raise  # it began as UTF-8, so another encoding would garble that part
-                encoding = _other_encoding(file, error.object)
+                encoding = if_not_utf8 or _other_encoding(file, error.object)
         return _decoded(database, file, encoding)
     except UnicodeError as error:
         raise _unknown_encoding(file) from error
@@ -50,10 +50,29 @@ def _other_encoding(file: File, sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
     match = from_bytes(sample, cp_isolation=_ENCODINGS).best()
+    if match is None or match.encoding == "cp1252":
+        _refuse_mixed_encodings(file)
     if match is None:
         raise _unknown_encoding(file)
     log.info(f"{file.label} is not UTF-8; read as {match.encoding}. --encoding names another.")
     return match.encoding
+
+
+def _refuse_mixed_encodings(file: File) -> None:
+    """Either encoding would garble the other's lines, and make two ids of one."""
+    first_lines: dict[bool, int] = {}
+    with file.path.open(encoding="utf-8", errors="replace") as lines:
+        for number, line in enumerate(iter(partial(lines.readline, LONGEST_LINE), ""), 1):
+            if "\0" in line:
+                return
+            if not line.isascii():
+                first_lines.setdefault("\ufffd" not in line, number)
+            if len(first_lines) == 2:
+                raise InputError(
+                    f"{file.label} is not text in one known encoding: line {first_lines[True]:,} "
+                    f"is UTF-8 and line {first_lines[False]:,} is not. Save it all as UTF-8, or "
+                    "name its encoding with --encoding."
+                )
 
 
 def _unknown_encoding(file: File) -> InputError:
@@ -85,7 +104,7 @@ def _decoded(database: Database, file: File, encoding: str) -> Text:
 def _blocks(file: File, text: TextIO) -> Iterator[str]:
     line_length, is_json_array = 0, None
     for block in iter(partial(text.read, _BLOCK), ""):
-        if is_json_array is None:  # it may well be one line, and is read a record at a time
+        if is_json_array is None:  # an array on one line is fine: it is read record by record
             is_json_array = block.lstrip("\ufeff \n").startswith("[")
         first_end = block.find("\n")
         line_length += len(block) if first_end < 0 else first_end

@@ -1,15 +1,16 @@
 """SQL that turns a column of times, however they are spelt, into microseconds since 1970."""
 
-import calendar
 import re
 from dataclasses import dataclass
 
 import duckdb
 
 from seqrec_cli.data.readers.database import Database, first_line
+from seqrec_cli.data.readers.date_patterns import pattern_of
+from seqrec_cli.data.splits import FIRST_DATE
 from seqrec_cli.errors import InputError
 
-_EARLIEST, _LATEST = -11_676_096_000_000_000, 32_503_680_000_000_000  # the years 1600 and 3000
+EARLIEST, LATEST = -11_676_096_000_000_000, 32_503_680_000_000_000  # the years 1600 and 3000
 _MOST_PATTERNS = 24
 _ORDERS = ("day-first", "month-first", "year-first")
 
@@ -28,47 +29,50 @@ _UNITS = {
     "spreadsheet": f"try_cast(round(({_NUMBER} - 25569) * 864e5) * 1e3 AS BIGINT)",
 }
 _UNIX_UNITS = tuple(_UNITS)[:4]
-
-_CLOCK = re.compile(
-    r"\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>[.,]\d+)?)?(?P<half>\s*[ap]m)?"
-    r"(?P<zone>\s*(?:z|utc|gmt)?)(?P<offset>[+-]\d\d(?::?\d\d)?)?(?![\d:])",
-    re.IGNORECASE,
-)
-_WORDS = {
-    name.lower(): directive
-    for directive, names in {
-        "%B": calendar.month_name[1:],
-        "%b": calendar.month_abbr[1:],
-        "%A": calendar.day_name[:],
-        "%a": calendar.day_abbr[:],
-    }.items()
-    for name in names
+# The numbers that are dates of recent decades, in each spelling.
+_DATE_RANGES = {
+    "%Y%m%d": (1950e4, 2100e4),
+    "%Y%m%d%H%M": (1950e8, 2100e8),
+    "%Y%m%d%H%M%S": (1950e10, 2100e10),
+    "spreadsheet": (20_000, 80_000),
+    **{unit: (1e8 * 1000**place, 42e8 * 1000**place) for place, unit in enumerate(_UNIX_UNITS)},
 }
-_FILLERS = {"t", "at", "of", "st", "nd", "rd", "th", "年", "月", "日"}
+_MOST_PLACEHOLDERS = 3  # different numbers, such as 0 and 99991231, that stand for no date
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeFormat:
     """Expressions over the column `time` of the table `raw`."""
 
     sql: str  # NULL where the text is not a time
     spelling: str
     finer: str | None = None  # orders the events of one microsecond
+    date_order: str | None = None  # day-first or the like, where the column had to show it
+
+    @property
+    def clamped(self) -> str:
+        """SQL for the time, or EARLIEST or LATEST where there is none."""
+        return f"greatest({EARLIEST}, least({LATEST}, coalesce({self.sql}, {LATEST})))"
 
 
-def clock_of(database: Database, time_format: str | None) -> Clock:
-    """Settle the spelling from the whole column."""
-    if time_format is not None and "%" in time_format:
+def time_format_of(database: Database, given: str | None, earlier: str | None) -> TimeFormat:
+    """Settle the spelling from the whole column. The `earlier` file's is used if it fits."""
+    if given is None and earlier not in (None, "ordinal"):
+        recalled = time_format_of(database, earlier, None)
+        fits = f"count_if({recalled.sql} BETWEEN {FIRST_DATE} AND {LATEST}) > count(time) / 2"
+        if database.values(f"SELECT {fits} FROM raw")[0]:
+            return recalled
+    if given is not None and "%" in given:
         try:
-            sql = _parsed(database, [time_format])
+            sql = _parsed(database, [given])
             database.run(f"SELECT {sql} FROM raw LIMIT 1")
         except duckdb.Error as error:
             raise InputError(f"--time-format is not a valid pattern: {first_line(error)}") from None
-        return Clock(sql, time_format)
-    if time_format not in (None, *_ORDERS, *_UNITS):
+        return TimeFormat(sql, given)
+    if given not in (None, *_ORDERS, *_UNITS):
         raise InputError(
-            f"Unknown --time-format {time_format!r}. Choose from: "
-            f"{', '.join((*_ORDERS, *_UNITS))}; or give a pattern such as '%d.%m.%Y %H:%M'."
+            f"Unknown --time-format {given!r}. Choose from: {', '.join((*_ORDERS, *_UNITS))}, "
+            "ordinal; or give a pattern such as '%d.%m.%Y %H:%M'."
         )
     texts = _unparsed(database, _NUMBER)
     for spelling, rewritten in _REWRITES.items():
@@ -76,52 +80,12 @@ def clock_of(database: Database, time_format: str | None) -> Clock:
             matching = f"regexp_full_match(time, '{spelling}')"
             database.run(f"UPDATE raw SET time = {rewritten} WHERE {matching}")
             texts = _unparsed(database, _NUMBER)
-    numbers = _numeric_clock(database, time_format if time_format in _UNITS else None)
-    dates = _date_clock(database, texts, time_format if time_format in _ORDERS else None)
+    dates = _date_format(database, texts, given if given in _ORDERS else None)
+    numbers = _numeric_format(database, given if given in _UNITS else None, dates is not None)
     if numbers and dates:
         both = f"{dates.spelling} and {numbers.spelling}"
-        return Clock(f"coalesce({dates.sql}, {numbers.sql})", both)
-    return numbers or dates or Clock("NULL::BIGINT", "unknown")
-
-
-def pattern_of(text: str) -> str | None:
-    """The strptime pattern of a date. %1, %2 and %3 are parts whose order it cannot show."""
-    if len(text) > 60 or "%" in text:
-        return None
-    clock = _CLOCK.search(text)
-    tokens = re.findall(r"\d+|[^\W\d]+|.", _CLOCK.sub("\0", text, count=1))
-    words = [token.lower() for token in tokens if token.isalpha()]
-    if any(word not in _WORDS and word not in _FILLERS for word in words):
-        return None  # a zone's name, for one, cannot be ignored
-    numbers = [token for token in tokens if token.isdecimal()]
-    has_month_name = any(_WORDS.get(word) in ("%b", "%B") for word in words)
-    parts = _date_parts([len(number) for number in numbers], has_month_name, "-" in tokens)
-    if parts is None or (parts == ["%Y%m%d"] and clock is None):
-        return None
-    pattern = "".join(
-        parts.pop(0) if token.isdecimal() else _WORDS.get(token.lower(), token) for token in tokens
-    )
-    return pattern.replace("\0", _clock_pattern(clock)) if clock else pattern
-
-
-def _date_parts(digits: list[int], has_month_name: bool, has_dashes: bool) -> list[str] | None:
-    shape = "".join("n" if count <= 2 else str(count) for count in digits)
-    if has_month_name:
-        return {"n4": ["%d", "%Y"], "4n": ["%Y", "%d"], "nn": ["%d", "%y"]}.get(shape)
-    if shape == "nnn" and digits[2] == 2:
-        return ["%1", "%2", "%3" if has_dashes else "%y"]
-    return {"4nn": ["%Y", "%m", "%d"], "nn4": ["%1", "%2", "%Y"], "8": ["%Y%m%d"]}.get(shape)
-
-
-def _clock_pattern(clock: re.Match[str]) -> str:
-    pattern = "%I:%M" if clock["half"] else "%H:%M"
-    if clock["seconds"]:
-        pattern += ":%S"
-    if fraction := clock["fraction"]:
-        pattern += fraction[0] + ("%n" if len(fraction) > 7 else "%f")
-    if clock["half"]:
-        pattern += clock["half"][:-2] + "%p"
-    return pattern + clock["zone"] + ("%z" if clock["offset"] else "")
+        return TimeFormat(f"coalesce({dates.sql}, {numbers.sql})", both, None, dates.date_order)
+    return numbers or dates or TimeFormat("NULL::BIGINT", "unknown")
 
 
 def _unparsed(database: Database, sql: str) -> list[str]:
@@ -131,46 +95,57 @@ def _unparsed(database: Database, sql: str) -> list[str]:
     return database.values(f"SELECT min(time) FROM ({texts}) GROUP BY {shape} ORDER BY 1")
 
 
-def _numeric_clock(database: Database, unit: str | None) -> Clock | None:
-    # A unit's band holds the years up to 2103. A value between two bands is in no real year.
-    count, low, high, between_bands, fractions = database.rows(
-        f"""SELECT count(*), min(n), max(n), bool_or(
-            n BETWEEN 42e8 AND 1e11 OR n BETWEEN 42e11 AND 1e14 OR n BETWEEN 42e14 AND 1e17
-        ), bool_or(n != floor(n))
-        FROM (SELECT {_NUMBER} AS n FROM raw) WHERE isfinite(n)"""
+def _numeric_format(database: Database, unit: str | None, has_dates: bool) -> TimeFormat | None:
+    count, rows, low, high, has_fractions = database.rows(
+        f"""SELECT count(n), count(*), min(n), max(n), bool_or(n != floor(n))
+        FROM (SELECT {_NUMBER} AS n FROM raw) WHERE n IS NULL OR isfinite(n)"""
     )[0]
     if not count:
         return None
-    if unit is None and not fractions:
-        for pattern, scale in (("%Y%m%d", 1), ("%Y%m%d%H%M", 1e4), ("%Y%m%d%H%M%S", 1e6)):
-            if 1950_00_00 * scale < low and high < 2100_00_00 * scale:
-                sql = _parsed(database, [pattern])
-                if 100 * database.values(f"SELECT count({sql}) FROM raw")[0] > 99 * count:
-                    return Clock(sql, pattern)
-    if unit is None and 20_000 < low <= high < 80_000:
-        unit = "spreadsheet"
-    smallest, largest = (_UNIX_UNITS[sum(n >= x for x in (1e11, 1e14, 1e17))] for n in (low, high))
-    if unit is None and smallest != largest and not between_bands:
-        bands = zip((1e11, 1e14, 1e17, 1e19), _UNIX_UNITS, strict=True)
-        cases = " ".join(f"WHEN {_NUMBER} < {top} THEN {_UNITS[each]}" for top, each in bands)
-        sql, spelling = f"CASE {cases} END", f"Unix {smallest} to {largest}, mixed"
-    else:
-        unit = unit or largest
-        sql, spelling = (
-            _UNITS[unit],
-            "spreadsheet days" if unit == "spreadsheet" else f"Unix {unit}",
-        )
-    if low < 0 or high > 1e10:
-        sql = _in_range(sql)
-    if largest == "nanoseconds":
-        return Clock(sql, spelling, "try_cast(time AS BIGINT)")
-    return Clock(sql, spelling, _NUMBER if fractions else None)
+    finer = "try_cast(time AS BIGINT)" if high >= 1e17 else _NUMBER if has_fractions else None
+    possible = {
+        name: (first, last)
+        for name, (first, last) in _DATE_RANGES.items()
+        if unit in (None, name) and low <= last and high >= first
+    }
+    readings = {}
+    for name, (first, last) in possible.items():
+        sql = _UNITS.get(name) or _parsed(database, [name])
+        spelling = {"spreadsheet": "spreadsheet days"}.get(name, f"Unix {name}")
+        if name in _UNITS and first <= low and high <= last:
+            return TimeFormat(sql, spelling, finer)
+        sql = f"if({_NUMBER} BETWEEN {first} AND {last}, {sql}, NULL)"
+        readings[spelling if name in _UNITS else name] = sql
+    if len(unix := [sql for name, sql in readings.items() if name.startswith("Unix")]) > 1:
+        readings["Unix time in mixed units"] = f"coalesce({', '.join(unix)})"
+    if spelling := _reading_nearly_all(database, readings, count):
+        return TimeFormat(readings[spelling], spelling, finer)
+    if has_dates and (2 * count <= rows or low == high):
+        return None  # placeholders among dates
+    unit = unit or _UNIX_UNITS[sum(high >= size for size in (1e11, 1e14, 1e17))]
+    return TimeFormat(_UNITS[unit], f"numbers, as {unit}", finer)
+
+
+def _reading_nearly_all(database: Database, readings: dict[str, str], count: int) -> str:
+    """The spelling that reads most numbers as dates, if it leaves only placeholders; or ""."""
+    if not readings:
+        return ""
+    counts = ", ".join(f"count({sql})" for sql in readings.values())
+    read = dict(zip(readings, database.rows(f"SELECT {counts} FROM raw")[0], strict=True))
+    best = max(read, key=read.__getitem__)
+    if read[best] >= 0.99 * count:
+        return best
+    others = database.values(
+        f"SELECT DISTINCT {_NUMBER} FROM raw WHERE isfinite({_NUMBER}) "
+        f"AND {readings[best]} IS NULL LIMIT {_MOST_PLACEHOLDERS + 1}"
+    )
+    return best if len(others) <= min(_MOST_PLACEHOLDERS, read[best]) else ""
 
 
 def _in_range(sql: str) -> str:
-    """The value, or NULL for a year that no log has. It evaluates `sql` once."""
-    clamped = f"greatest({_EARLIEST}, least({_LATEST}, coalesce({sql}, {_LATEST})))"
-    return f"nullif(nullif({clamped}, {_EARLIEST}), {_LATEST})"
+    """The value, or NULL for a year that no log has."""
+    clamped = f"greatest({EARLIEST}, least({LATEST}, coalesce({sql}, {LATEST})))"
+    return f"nullif(nullif({clamped}, {EARLIEST}), {LATEST})"
 
 
 def _parsed(database: Database, patterns: list[str]) -> str:
@@ -184,14 +159,14 @@ def _parsed(database: Database, patterns: list[str]) -> str:
 
 
 def _ordered(patterns: list[str], order: str) -> list[str]:
-    """The patterns with their open parts in this order, less those that cannot have it."""
+    """The patterns that can have this order of day, month and year, with it filled in."""
     directives = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}[order]
     if order == "year-first":
         patterns = [pattern for pattern in patterns if "%3" in pattern or "%1" not in pattern]
     return [re.sub(r"(?<=%)[123]", lambda n: directives[int(n[0]) - 1], each) for each in patterns]
 
 
-def _date_clock(database: Database, texts: list[str], order: str | None) -> Clock | None:
+def _date_format(database: Database, texts: list[str], order: str | None) -> TimeFormat | None:
     patterns: list[str] = []
     while new := {pattern for text in texts if (pattern := pattern_of(text))} - set(patterns):
         if len(patterns) > _MOST_PATTERNS:
@@ -206,11 +181,11 @@ def _date_clock(database: Database, texts: list[str], order: str | None) -> Cloc
     patterns = _ordered(patterns, order or "day-first")
     has_nanoseconds = any("%n" in pattern for pattern in patterns)
     finer = r"regexp_extract(time, '[.,]\d{6}(\d+)', 1)" if has_nanoseconds else None
-    return Clock(_parsed(database, patterns), " or ".join(patterns[:3]), finer)
+    return TimeFormat(_parsed(database, patterns), " or ".join(patterns[:3]), finer, order)
 
 
 def _settled_order(database: Database, patterns: list[str]) -> str:
-    """The one order that reads every date that any order reads."""
+    """The order of day, month and year that fits every date. Refuses if none or several do."""
     readings = ", ".join(
         f"{_parsed(database, _ordered(patterns, order))} AS t{index}"
         for index, order in enumerate(_ORDERS)

@@ -42,6 +42,12 @@ class BuiltIn:
     has_many_logs: bool = False
 
 
+# A published dataset keeps the rows and baskets that papers count.
+AS_PUBLISHED = Choices(
+    missing_ids=["none"], order_col="none", quantity_col="none", label_col="none"
+)
+
+
 def _flsie(users: int, items: int, sessions: int, mean_session: float) -> Paper:
     return Paper(
         "FLSIE",
