@@ -12,7 +12,7 @@ from seqrec_cli.errors import SeqrecError
 def info(
     check: Annotated[
         bool,
-        Option("--check", help="Run each public kernel against its reference, on every device."),
+        Option("--check", help="Run each kernel against its reference, on every device."),
     ] = False,
     gpu: Annotated[
         int | None, Option("--gpu", metavar="N", min=0, help="Check this GPU alone.")

@@ -32,7 +32,11 @@ if _pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", N
 def active() -> dict[str, str | None]:
     """The native kernels in use on each kind of device; None stands for the references."""
     cuda = _module("cuda") if torch.cuda.is_available() else None
-    return {"cpu": _instruction_set(), "cuda": None if cuda is None else cuda.version}
+    cpu = _cpu_module(_asked())
+    return {
+        "cpu": None if cpu is None else cpu.__name__.rpartition(".")[2],
+        "cuda": None if cuda is None else cuda.version,
+    }
 
 
 def cpu_obstacle() -> str | None:
@@ -46,7 +50,7 @@ def cuda_obstacle() -> str | None:
 
 
 def _obstacle(module: str) -> str | None:
-    if _choice() == "reference":
+    if _choice(_asked()) == "reference":
         return "SEQREC_KERNELS asks for the references"
     return None if _load(module) else _load_failures.get(module, "they were not built")
 
@@ -104,24 +108,23 @@ def needs_gradients(*tensors: Tensor | None) -> bool:
 
 def _module(device_type: str) -> ModuleType | CudaKernels | None:
     if device_type == "cpu":
-        return _cpu_module((_load("_cpu") or os).getenv("SEQREC_KERNELS") or "")
+        return _cpu_module(_asked())
     native = _load("_cuda") if device_type == "cuda" and cuda_obstacle() is None else None
     return None if native is None else CudaKernels(native)
 
 
+def _asked() -> str | None:
+    return (_load("_cpu") or os).getenv("SEQREC_KERNELS")
+
+
 @cache
-def _cpu_module(asked: str) -> ModuleType | None:
-    name = _instruction_set(asked)
-    return None if name is None else getattr(_load("_cpu"), name)
+def _cpu_module(asked: str | None) -> ModuleType | None:
+    name = _choice(asked) or next(iter(instruction_sets()), "reference")
+    return None if name == "reference" else getattr(_load("_cpu"), name)
 
 
-def _instruction_set(asked: str | None = None) -> str | None:
-    choice = _choice(asked)
-    return None if choice == "reference" else choice or next(iter(instruction_sets()), None)
-
-
-def _choice(asked: str | None = None) -> str:
-    choice = (os.environ.get("SEQREC_KERNELS", "") if asked is None else asked).strip().lower()
+def _choice(asked: str | None) -> str:
+    choice = (asked or "").strip().lower()
     if choice not in ("", "reference") and choice not in instruction_sets():
         choices = ", ".join([*instruction_sets(), "reference"])
         raise InputError(

@@ -1,5 +1,6 @@
-"""Each public kernel against its reference, on the machine at hand."""
+"""Each kernel against its reference, on the machine at hand."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,11 +11,15 @@ from torch.nn import functional
 from seqrec_cli.kernels.index import ItemIndex
 from seqrec_cli.kernels.index_reference import rank_reference, topn_reference
 from seqrec_cli.kernels.loss import cross_entropy
-from seqrec_cli.kernels.product import linear
+from seqrec_cli.kernels.product import linear, matmul
+from seqrec_cli.kernels.ragged import SortedRows, gathered_dots, reduce_bags
 from seqrec_cli.kernels.recurrence import augru, augru_reference
 from seqrec_cli.kernels.sparse import SparseRows
+from seqrec_cli.kernels.sparse_sums import SparseMatrix, exclude_columns, top_columns
 
 TOLERANCE = 1e-4
+
+Draw = Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class CheckResult:
 
 
 def self_check(device: torch.device | str = "cpu") -> list[CheckResult]:
-    """Compare each public kernel's outputs and gradients with its reference's, on `device`."""
+    """Compare each kernel's outputs and gradients with its reference's, on `device`."""
     generator = torch.Generator().manual_seed(0)
 
     def normal(*shape: int) -> Tensor:
@@ -61,7 +66,40 @@ def self_check(device: torch.device | str = "cpu") -> list[CheckResult]:
         ),
         _compare_gradients("cross_entropy", cross_entropy, _plain_cross_entropy, loss),
         _compare_gradients("linear", linear, functional.linear, layer),
+        *_check_scoring(normal, integers, offsets),
     ]
+
+
+@torch.inference_mode()
+def _check_scoring(normal: Draw, integers: Draw, offsets: Tensor) -> list[CheckResult]:
+    """The kernels that feature groups and candidate sources are built on."""
+    from unittest.mock import patch  # slow to import
+
+    tokens, batch, count = int(offsets[-1]), len(offsets) - 1, 40
+    bounds = torch.arange(count + 1, device=offsets.device) * 7
+    matrix = SparseMatrix(
+        count, count, bounds, integers(count, 7 * count).int(), normal(7 * count, 2)
+    )
+    sorted_rows = SortedRows(bounds, integers(99, count, 7).sort().values.flatten())
+    ids, at, vectors = integers(count, tokens), integers(count, batch, 21), normal(tokens, 37)
+    table, weights, cuts = normal(count, 37), normal(tokens, 2), integers(99, batch, 3)
+
+    def results() -> dict[str, Tensor]:
+        sums = matrix.sum_rows(ids, offsets, weights)
+        return {
+            "sum_rows": sums.values,
+            "sum_rows_at": matrix.sum_rows_at(ids, offsets, weights, at),
+            "exclude_columns": exclude_columns(sums, ids, offsets, count).values.exp(),
+            "top_columns": top_columns(table, 5),
+            "count_below": sorted_rows.count_below(at, cuts),
+            "gathered_dots": gathered_dots(vectors, offsets, table, at),
+            "reduce_bags": reduce_bags(vectors, offsets, weights),
+            "matmul": matmul(vectors, table.T),
+        }
+
+    with patch.dict(os.environ, SEQREC_KERNELS="reference"):
+        expected = results()
+    return [_compare(name, [found], [expected[name]]) for name, found in results().items()]
 
 
 def _plain_cross_entropy(queries: Tensor, items: Tensor, targets: Tensor) -> Tensor:

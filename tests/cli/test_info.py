@@ -3,6 +3,7 @@ import math
 import torch
 
 from seqrec_cli import kernels
+from seqrec_cli.kernels import backend
 
 
 def test_it_names_versions_and_the_kernels_in_use(seqrec, monkeypatch):
@@ -24,3 +25,16 @@ def test_a_failed_check_fails_the_command(seqrec, monkeypatch):
     for form in ([], ["--json"]):
         outcome = seqrec("info", "--check", *form)
         assert outcome.code == 1 and "topn on cpu" in outcome.err and "topn" in outcome.out
+
+
+def test_it_says_why_the_kernels_did_not_load(seqrec, monkeypatch):
+    def refuse(name):
+        raise ImportError("libstdc++.so.6: version `GLIBCXX_3.4.32' not found")
+
+    monkeypatch.setattr(backend, "import_module", refuse)
+    monkeypatch.setattr(backend, "_load_failures", {})
+    for cached in ("_load", "_cpu_module", "instruction_sets"):
+        monkeypatch.setattr(backend, cached, getattr(backend, cached).__wrapped__)
+    monkeypatch.delenv("SEQREC_KERNELS", raising=False)
+    assert "GLIBCXX_3.4.32" in seqrec("info").out
+    assert seqrec("info", "--json").json["kernels"]["cpu"] is None

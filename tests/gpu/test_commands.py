@@ -6,7 +6,7 @@ import torch
 from seqrec_cli.bench import measure
 from seqrec_cli.kernels import backend
 from seqrec_cli.models import BUILT_IN, model_class
-from seqrec_cli.training import second_stage
+from seqrec_cli.training import ranker_fit, second_stage
 from tests.logs import dataset_of, walks
 
 SMALL = ["--epochs=2", "--set=width=8", "--set=batch_size=64", "--set=negatives=16"]
@@ -15,7 +15,7 @@ ON_GPU = ["--gpu", 0]
 
 @pytest.fixture(autouse=True)
 def prepared(workspace, monkeypatch):
-    monkeypatch.setattr(second_stage, "MOST_STEPS", 5)
+    monkeypatch.setattr(ranker_fit, "MOST_STEPS", 5)
     monkeypatch.setattr(second_stage, "FEWEST_LISTS_PER_FOLD", 2)
     workspace.save_dataset(dataset_of(walks(30, 20, length=6), timed=True, attributes=True))
 

@@ -92,7 +92,7 @@ CHANGES = {
 
 def test_each_setting_changes_the_weights():
     # These act after the network's epochs or between them, and are tested there.
-    elsewhere = {"transitions", "ranker", "candidates", "patience"}
+    elsewhere = {"transitions", "ranker", "candidates", "ranker_without", "patience"}
     assert {*CHANGES, *elsewhere} == {*asdict(FlsieSettings())}
     dataset = dataset_of(walks(users=30, length=12), timed=True, attributes=True)
     events = np.arange(dataset.event_count)

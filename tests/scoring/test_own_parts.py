@@ -74,7 +74,7 @@ def test_ablations_come_from_the_list_of_parts():
     names = "history mirror model nearest popularity repeats similarity transitions"
     assert [line.label for line in lines[1:]] == [f"flsie -{name}" for name in names.split()]
     report = measure(plan.Plan("", chosen.dataset, {title: [lines[0], lines[2]]}), ks=[1])
-    whole, without = (row.seeds[0]["hr@1"] for row in report.sections[0].rows)
+    whole, without = (row.metrics["hr@1"] for row in report.sections[0].rows)
     assert whole > 0.95 and without < 0.6
 
 

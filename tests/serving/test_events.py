@@ -9,12 +9,12 @@ from tests.logs import dataset_of
 
 
 def history(recommender, user):
-    histories = recommender.audience.find(user)
+    histories = recommender.audience.find(user)[1]
     return "".join(recommender.item_ids[item] for item in histories.items(histories.whole()))
 
 
 def column(recommender, user, name):
-    histories = recommender.audience.find(user)
+    histories = recommender.audience.find(user)[1]
     return getattr(histories.log, name)[histories.whole().positions].tolist()
 
 

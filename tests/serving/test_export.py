@@ -71,7 +71,7 @@ def test_a_stopped_export_leaves_the_old_file(shop, tmp_path, monkeypatch, suffi
         return top(*arguments)
 
     monkeypatch.setattr(Scorer, "top", failing_later)
-    monkeypatch.setattr("seqrec_cli.serving.recommender._PLACES_PER_BLOCK", 50)
+    monkeypatch.setattr("seqrec_cli.scoring.requests._PLACES_PER_BLOCK", 50)
     with pytest.raises(KeyboardInterrupt):
         shop.export(path)
     assert path.read_text() == "yesterday" and list(tmp_path.iterdir()) == [path]

@@ -195,7 +195,7 @@ def test_every_model_serves_and_explains(name):
     result = recommender.explain("3", k=99).recommendations
     assert sorted(result.ids) == sorted({*recommender.item_ids} - {*history})
     if recommender.scorer.model.needs_user_id:
-        with pytest.raises(InputError, match="vector for each user"):
+        with pytest.raises(InputError, match="embedding for each user"):
             recommender.recommend(history=history)
     else:
         assert recommender.recommend(history=history, k=99).ids == result.ids

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from seqrec_cli import Recommender, Workspace, evaluate, train
+from seqrec_cli import Recommender, Run, Workspace, evaluate, train
 from seqrec_cli.data.storage import FORMAT_VERSION
 from seqrec_cli.models import BUILT_IN
 from seqrec_cli.training.trainer import Observer
@@ -37,6 +37,24 @@ def test_a_released_workspace_gives_the_same_results(version, workspace):
     assert sorted(expected) == workspace.names("run")
     for name, results in expected.items():
         assert results_of(name, workspace) == pytest.approx(results, rel=2e-3, abs=2e-3), name
+
+
+def test_a_released_workspace_opens_unchanged_where_nothing_can_be_written(workspace):
+    shutil.unpack_archive(HERE / "format-1.zip", workspace.root)
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in workspace.root.rglob("*")}
+
+    before = files()
+    assert len(Recommender.load("flsie-log-1").explain("7").reasons) == 10
+    assert "time.fresh" in Run.open("flsie-log-1").record.features["timed"]
+    assert files() == before
+
+
+def test_a_released_run_passes_its_reranker_on_to_a_warm_start(workspace):
+    shutil.unpack_archive(HERE / "format-1.zip", workspace.root)
+    run = train("flsie", from_run="flsie-log-1")
+    assert Recommender.load(run.name).explain("7").reasons[0].ranker
 
 
 class StopAfterOneEpoch(Observer):

@@ -24,19 +24,22 @@ def test_test_targets_change_no_weight_or_statistic(split, loss):
 
 def test_validation_targets_change_no_network_weight_or_count():
     dataset = dataset_of(walks(), timed=True, attributes=True)
-    settings = {"patience": 0, "epochs": 3}
+    settings = {"patience": 0, "epochs": 3, "ranker": "on"}
     first = quick_run(dataset, settings)
     second = quick_run(with_swapped(dataset, dataset.split.valid), settings)
     assert first.record.best_epoch == second.record.best_epoch == 3
     assert same_arrays(first, second, "weights")
-    assert same_arrays(first, second, "counts")
+    assert same_arrays(first, second, "parts")
 
 
 def test_a_time_split_trains_on_nothing_from_the_cut_on():
     dataset = dataset_of(walks(), timed=True, split="time")
     cut = dataset.times[dataset.split.valid.events].min()
     assert dataset.times[training_examples(dataset, "").events].max() < cut
-    assert quick_run(dataset, {"epochs": 1}).arrays["counts.times"].max() < cut
+    assert (
+        quick_run(dataset, {"epochs": 1, "ranker": "on"}).arrays["parts.time.times.values"].max()
+        < cut
+    )
 
 
 def test_the_order_of_ids_carries_nothing():

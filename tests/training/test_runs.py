@@ -99,7 +99,10 @@ def test_a_refit_learns_from_everything_and_cannot_be_evaluated(dataset):
     refitted = quick_run(dataset, {"ranker": "on"}, refit=True)
     validated = Run.open("flsie-log-1")
     assert refitted.record.epochs_done == validated.record.best_epoch
-    assert refitted.arrays["counts.offsets"][-1] == dataset.event_count
+    assert (
+        np.expm1(refitted.arrays["parts.popularity.popularity"]).round().sum()
+        == dataset.event_count
+    )
     assert same_arrays(refitted, validated, "ranker")
     with pytest.raises(InputError, match=r"--refit trained it on all events.*flsie-log-1"):
         evaluate()

@@ -89,7 +89,7 @@ def _row_blocks(dataset: Dataset) -> Iterator[tuple[Array, Array, Array]]:
     for first, end in pairwise(np.unique([0, *cuts, item_count])):
         sources, shape = by_item[offsets[first] : offsets[end]], (end - first, item_count)
         # One item alone may have most of the events, so a block's events come in pieces too.
-        pieces = np.array_split(sources, 1 + len(sources) // (2 * _EVENTS_PER_BLOCK))
+        pieces = np.array_split(sources, max(round(len(sources) / _EVENTS_PER_BLOCK), 1))
         block: Any = sum(_pair_counts(users, items, piece, first, shape) for piece in pieces)
         rows = owners_of(np.diff(block.indptr))
         scaled = block.data * row_scales[first + rows] * column_scales[block.indices]
