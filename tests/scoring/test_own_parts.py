@@ -67,9 +67,10 @@ def test_one_definition_adds_a_source_and_a_feature():
     assert "52" not in refitted.recommend(history=["3", "7"], exclude="52").ids
 
 
-def test_ablations_come_from_the_list_of_parts():
+def test_ablations_come_from_the_list_of_parts(workspace):
     register_mirror()
-    chosen = plan.ablate(mirrored(), changes=QUICK | RANKED)
+    workspace.save_dataset(mirrored())
+    chosen = plan.ablate(workspace.load_dataset(), changes=QUICK | RANKED)
     title, lines = list(chosen.groups.items())[-1]
     names = "history mirror model nearest popularity repeats similarity transitions"
     assert [line.label for line in lines[1:]] == [f"flsie -{name}" for name in names.split()]
