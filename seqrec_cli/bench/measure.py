@@ -24,6 +24,7 @@ from seqrec_cli.models import BUILT_IN
 from seqrec_cli.nn.histories import Histories, Log
 from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.scoring.loading import Stage, load_scorer
+from seqrec_cli.scoring.registry import all_parts, is_built_in
 from seqrec_cli.scoring.requests import Constraints, Requests
 from seqrec_cli.training import holdout
 from seqrec_cli.training.jobs import Job, execute, find_run
@@ -163,7 +164,7 @@ def _train(
 def _finish(
     job: Job, entry: Entry, device: torch.device, workspace: Workspace, observer: Observer
 ) -> str:
-    if job.model.name in BUILT_IN and not job.parts_code:
+    if job.model.name in BUILT_IN and all(map(is_built_in, all_parts().values())):
         return train_apart(job, entry.changes, workspace, device.index, observer)
     # A model or part that the caller registered exists in this process alone.
     return execute(job, workspace, World(device), reuse=True, observer=observer).name

@@ -43,6 +43,6 @@ Repeats = Annotated[
     Option(
         "--repeats",
         help="Whether items that a user already has may be recommended. "
-        "auto allows them where at least 1% of training events are repeats.",
+        "auto allows them where at least 1% of ordinary users' training events are repeats.",
     ),
 ]

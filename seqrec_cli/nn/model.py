@@ -37,7 +37,7 @@ class DatasetStats:
             events=max(int(lengths.sum()), 1),
             has_sessions=dataset.session_ages is not None,
             has_attributes=bool(dataset.item_fields),
-            has_baskets=dataset.split.kind == "basket",
+            has_baskets=dataset.split.kind == "basket" and _has_full_baskets(dataset),
         )
 
     @property
@@ -48,6 +48,12 @@ class DatasetStats:
     def batch_size(self) -> int:
         """One that gives an epoch about a hundred steps, up to a size that fills the processor."""
         return min(max(self.events // 100 // 64 * 64, 64), 1024)
+
+
+def _has_full_baskets(dataset: Dataset) -> bool:
+    """Whether a third of training events follow another of their basket. Orders may be single."""
+    keys, events = dataset.basket_keys, dataset.training_events()
+    return keys is not None and 3 * np.count_nonzero(np.diff(keys[events]) == 0) >= len(events)
 
 
 def _without_outliers(lengths: Array) -> Array:

@@ -43,7 +43,7 @@ def training_only(dataset: Dataset) -> Dataset:
     offsets = offsets_of(dataset.split.train_ends - dataset.offsets[:-1])
     per_event: Any = {
         name: column[events]
-        for name in ("items", "times", "session_ages", "kinds")
+        for name in ("items", "times", "session_ages", "kinds", "baskets")
         if (column := getattr(dataset, name)) is not None
     }
     split = replace(dataset.split, train_ends=offsets[1:], valid=nothing, test=nothing)

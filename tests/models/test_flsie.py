@@ -172,3 +172,9 @@ def test_baskets_halve_the_epochs_and_keep_the_strong_dropout():
     )
     plain, baskets = (Flsie.resolve(replace(shape, has_baskets=b), None, {}) for b in (False, True))
     assert (plain.epochs, plain.dropout, baskets.epochs, baskets.dropout) == (6, 0.25, 3, 0.4)
+
+
+def test_orders_of_one_line_do_not_count_as_baskets():
+    single = dataset_of(walks(), timed=True, split="basket")
+    paired = replace(single, times=np.arange(single.event_count) // 2)
+    assert [DatasetStats.of(each).has_baskets for each in (single, paired)] == [False, True]

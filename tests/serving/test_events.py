@@ -87,7 +87,8 @@ def test_the_datasets_columns_and_kinds_carry_over(write):
         "buy",
         "buy",
     ]
-    assert history(after.with_events(events("ann B 1")), "ann") == "BAAB"
+    usual_names = write("user_id,item_id,timestamp\nann,B,2023-01-01\n")
+    assert history(after.with_events(usual_names), "ann") == "BAAB"
 
 
 def test_new_events_are_one_session():
@@ -105,3 +106,8 @@ def test_a_model_of_user_vectors_refuses_new_users_only(personal):
     for call in (lambda: after.recommend("cy"), after.recommend_all):
         with pytest.raises(InputError, match="'cy'"):
             call()
+
+
+def test_a_day_of_returns_alone_changes_no_list(shop, write):
+    returns = write("user_id,item_id,timestamp,quantity\n42,49,2025-03-01,-1\n")
+    assert shop.with_events(returns).recommend("42") == shop.recommend("42")
