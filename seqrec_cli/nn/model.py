@@ -53,7 +53,7 @@ class DatasetStats:
 def _has_full_baskets(dataset: Dataset) -> bool:
     """Whether a third of training events follow another of their basket. Orders may be single."""
     keys, events = dataset.basket_keys, dataset.training_events()
-    return keys is not None and 3 * np.count_nonzero(np.diff(keys[events]) == 0) >= len(events)
+    return keys is not None and 3 * int((np.diff(keys[events]) == 0).sum()) >= len(events)
 
 
 def _without_outliers(lengths: Array) -> Array:
