@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -185,10 +185,7 @@ class OneWindow(Windows):
 
     def __init__(self, start: int, end: int) -> None:
         self.start, self.size = start, end - start
-        layout = _layout if self.size <= _LONGEST_CACHED else _layout.__wrapped__
-        self.owners, self.steps, self.offsets, self.lengths, self._ages, self._last = layout(
-            self.size
-        )
+        self.owners, self.steps, self.offsets, self.lengths = _layout(self.size)
         self.live = None
 
     @property
@@ -197,11 +194,11 @@ class OneWindow(Windows):
 
     @property
     def ages(self) -> Tensor:
-        return self._ages
+        return torch.arange(self.size - 1, -1, -1)
 
     @property
     def last(self) -> Tensor:
-        return self._last
+        return torch.full((1,), max(self.size - 1, 0))
 
     def gather(self, flat: Tensor) -> Tensor:
         return flat[self.start : self.start + self.size]
@@ -243,15 +240,20 @@ class OneWindow(Windows):
 
 
 _LONGEST_CACHED = 512
+_VERSION = attrgetter("_version")
+_layouts: dict[int, tuple[Tensor, ...]] = {}
 
 
-@lru_cache(_LONGEST_CACHED + 1)
-@torch.inference_mode(False)  # Training may get these tensors too.
 def _layout(size: int) -> tuple[Tensor, ...]:
-    """The tensors of a `OneWindow` that its size decides. They are shared, so must not change."""
-    steps, lengths = torch.arange(size), torch.tensor([size])
-    last, offsets = (lengths - 1).clamp(min=0), torch.tensor([0, size])
-    return torch.zeros_like(steps), steps, offsets, lengths, steps.flip(0), last
+    """The owners, steps, offsets and lengths of a `OneWindow`, kept until a model writes to one."""
+    layout = _layouts.get(size)
+    if layout is None or any(map(_VERSION, layout)):
+        with torch.inference_mode(False):  # Training may get these tensors too.
+            owners, steps = torch.zeros(size, dtype=torch.int64), torch.arange(size)
+            layout = owners, steps, torch.tensor([0, size]), torch.tensor([size])
+        if size <= _LONGEST_CACHED:
+            _layouts[size] = layout
+    return layout
 
 
 def distinct(ids: Tensor, limit: int, fixed_shape: bool = False) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """A batch of requests, in the catalogue's numbers: the histories, and what each list may hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seqrec_cli.kernels import SparseRows, exclude_columns
+from seqrec_cli.kernels import ItemIndex, SparseRows, exclude_columns
 from seqrec_cli.nn.histories import Histories
 
 _REQUESTS_PER_BLOCK = 1024
@@ -61,7 +61,44 @@ class Requests:
     def allows_any_repeats(self) -> bool:
         return any(each.allows_repeats for each in self.constraints)
 
-    def masks(self) -> list[tuple[Tensor | None, Tensor | None]]:
+    def topn(
+        self, index: ItemIndex, queries: Tensor, adjust: SparseRows | None, k: int
+    ) -> tuple[Tensor, Tensor]:
+        """`index.topn` under each request's mask."""
+        scores, items = self._per_mask(
+            lambda own, *rest: index.topn(own, k, *rest), adjust, queries
+        )
+        return scores, items
+
+    def rank(
+        self, index: ItemIndex, queries: Tensor, adjust: SparseRows | None, targets: Tensor
+    ) -> Tensor:
+        """`index.rank` under each request's mask."""
+        return self._per_mask(lambda *own: [index.rank(*own)], adjust, queries, targets)[0]
+
+    def best_of(
+        self, index: ItemIndex, k: int, query: Tensor | None = None, taken: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The best allowed items for one shared query. With none, the index holds plain scores."""
+        queries = index.items.new_ones(1, 1) if query is None else query
+        adjust = self.excluding(None, len(index), taken)
+        return self.topn(index, queries.expand(len(self), -1), adjust, k)
+
+    def _per_mask(
+        self, search: Callable[..., Sequence[Tensor]], adjust: SparseRows | None, *inputs: Tensor
+    ) -> Sequence[Tensor]:
+        """One scan of the catalogue takes one mask, so requests that share a mask share a scan."""
+        found, places = [], []
+        for allowed, rows in self._masks():
+            if rows is None:
+                return search(*inputs, adjust, allowed)
+            own = (each[rows] for each in inputs)
+            found.append(search(*own, adjust and adjust.take(rows), allowed))
+            places.append(rows)
+        order = torch.cat(places).argsort()
+        return [torch.cat(each)[order] for each in zip(*found, strict=True)]
+
+    def _masks(self) -> list[tuple[Tensor | None, Tensor | None]]:
         """Each different mask, with the rows that have it. Rows of None are all of them."""
         groups: dict[int, list[int]] = {}
         for row, each in enumerate(self.constraints):
@@ -99,7 +136,7 @@ class Requests:
     def masked(self, scores: SparseRows) -> SparseRows:
         """The scores, with -inf where a request's mask rules the item out."""
         values = scores.values
-        for allowed, rows in self.masks():
+        for allowed, rows in self._masks():
             if allowed is not None:
                 is_out = ~allowed[scores.columns]
                 if rows is not None:

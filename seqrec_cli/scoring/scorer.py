@@ -1,6 +1,6 @@
 """Retrieve a shortlist, then re-rank it. `top` gives lists, and `ranks` places in those lists."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seqrec_cli.errors import InputError
 from seqrec_cli.kernels import ItemIndex, SparseRows, top_columns
+from seqrec_cli.kernels.sparse import checked_rows
 from seqrec_cli.nn.histories import Histories
 from seqrec_cli.nn.model import Model
 from seqrec_cli.scoring.candidates import Candidates
@@ -64,7 +66,7 @@ class Scorer:
         k = min(k, len(self.index))
         if not self.rankers:
             queries = self.model.queries(requests.histories)
-            return topn(self.index, queries, requests, self.adjust(requests), k)
+            return requests.topn(self.index, queries, self.adjust(requests), k)
         shortlist = self.shortlist(requests, k)
         scores = self._rerank(requests.histories, shortlist, cross_fitted)
         order = top_columns(scores, k)
@@ -94,14 +96,14 @@ class Scorer:
     def _ranks(self, requests: Requests, targets: Tensor, depth: int, cross_fitted: bool) -> Tensor:
         if not self.rankers:
             queries = self.model.queries(requests.histories)
-            return rank(self.index, queries, requests, self.adjust(requests), targets)
+            return requests.rank(self.index, queries, self.adjust(requests), targets)
         shortlist = self.shortlist(requests)
         scores = self._rerank(requests.histories, shortlist, cross_fitted)
         is_target = shortlist.candidates == targets[:, None]
         own = scores.masked_fill(~is_target, -torch.inf).amax(1, keepdim=True)
         below: Tensor | int = MISS
         if depth > int((shortlist.candidates >= 0).sum(1).min()):
-            below = rank(self.index, shortlist.queries, requests, shortlist.adjust, targets)
+            below = requests.rank(self.index, shortlist.queries, shortlist.adjust, targets)
             if shortlist.offered_counts is not None:
                 below += shortlist.offered_counts[:, 0]
         return torch.where(own[:, 0] > -torch.inf, (scores >= own).sum(1), below)
@@ -117,7 +119,7 @@ class Scorer:
         size = min(self.model.settings.candidates, len(self.index))
         queries, offered = self.model.queries(requests.histories), self._offered(requests, size)
         adjust = self.adjust(requests, offered)
-        scores, items = topn(self.index, queries, requests, adjust, max(size + 1, k))
+        scores, items = requests.topn(self.index, queries, adjust, max(size + 1, k))
 
         if offered is None:
             offered_counts, first_out = None, scores.narrow(1, size, 1)
@@ -151,14 +153,16 @@ class Scorer:
         self, source: CandidateSource, requests: Requests, count: int, taken: Tensor | None
     ) -> Tensor:
         scores, item_count = source.scores(requests.histories), len(self.index)
-        if isinstance(scores, Tensor):
-            index = ItemIndex(scores.float().view(item_count, 1))
-            ones = index.items.new_ones(len(requests), 1)
-            return topn(index, ones, requests, requests.excluding(None, item_count, taken), count)[
-                1
-            ]
-        allowed = requests.excluding(scores, item_count, taken) or scores
-        return top_columns(requests.masked(allowed), count)
+        if isinstance(scores, SparseRows):
+            rows = checked_rows(scores, (len(requests), item_count), scores.values.device)
+            allowed = requests.masked(requests.excluding(rows, item_count, taken) or rows)
+            return top_columns(allowed, count)
+        if not isinstance(scores, Tensor) or scores.shape != (item_count,):
+            raise InputError(
+                f"The source {source.name} must give SparseRows, or a tensor with one score for "
+                f"each of the {item_count:,} items."
+            )
+        return requests.best_of(ItemIndex(scores.float()[:, None]), count, taken=taken)[1]
 
     def features(self, histories: Histories, queries: Tensor, items: Tensor) -> FeatureMatrix:
         """`items` has a row of candidates per history, in which -1 is an empty place."""
@@ -198,47 +202,3 @@ class Scorer:
     @cached_property
     def _aligned_rankers(self) -> dict[tuple[str, tuple[str, ...]], Ranker]:
         return {}
-
-
-def topn(
-    index: ItemIndex, queries: Tensor, requests: Requests, adjust: SparseRows | None, k: int
-) -> tuple[Tensor, Tensor]:
-    def search(
-        adjust: SparseRows | None, allowed: Tensor | None, queries: Tensor
-    ) -> Sequence[Tensor]:
-        return index.topn(queries, k, adjust, allowed)
-
-    scores, items = _per_mask(search, requests, adjust, queries)
-    return scores, items
-
-
-def rank(
-    index: ItemIndex,
-    queries: Tensor,
-    requests: Requests,
-    adjust: SparseRows | None,
-    targets: Tensor,
-) -> Tensor:
-    def search(adjust: SparseRows | None, allowed: Tensor | None, *own: Tensor) -> Sequence[Tensor]:
-        return [index.rank(own[0], own[1], adjust, allowed)]
-
-    return _per_mask(search, requests, adjust, queries, targets)[0]
-
-
-def _per_mask(
-    search: Callable[..., Sequence[Tensor]],
-    requests: Requests,
-    adjust: SparseRows | None,
-    *per_request: Tensor,
-) -> Sequence[Tensor]:
-    """One scan of the catalogue takes one mask, so the requests that share a mask share a scan."""
-    found, places = [], []
-    for allowed, rows in requests.masks():
-        if rows is None:
-            return search(adjust, allowed, *per_request)
-        found.append(
-            search(adjust and adjust.take(rows), allowed, *(each[rows] for each in per_request))
-        )
-        places.append(rows)
-    order = torch.cat(places).argsort()
-    return [torch.cat(each)[order] for each in zip(*found, strict=True)]

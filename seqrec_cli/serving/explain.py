@@ -11,7 +11,7 @@ from seqrec_cli.kernels import SparseRows
 from seqrec_cli.nn.histories import Histories
 from seqrec_cli.nn.model import Model
 from seqrec_cli.scoring.requests import Requests
-from seqrec_cli.scoring.scorer import Scorer, rank
+from seqrec_cli.scoring.scorer import Scorer
 from seqrec_cli.serving.catalogue import Catalogue
 from seqrec_cli.serving.results import Recommendations
 
@@ -135,7 +135,7 @@ def _first_stage_ranks(scorer: Scorer, request: Requests, items: Tensor) -> list
         return list(range(1, len(items) + 1))
     copies = request.take(torch.zeros_like(items))
     queries = scorer.model.queries(request.histories).expand(len(items), -1)
-    return rank(scorer.index, queries, copies, scorer.adjust(copies), items).tolist()
+    return copies.rank(scorer.index, queries, scorer.adjust(copies), items).tolist()
 
 
 def _supports(

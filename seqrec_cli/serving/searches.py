@@ -9,9 +9,8 @@ from torch import Tensor
 
 from seqrec_cli.data.dataset import Dataset
 from seqrec_cli.kernels import ItemIndex
-from seqrec_cli.nn.histories import Histories
 from seqrec_cli.scoring.requests import Constraints, Requests
-from seqrec_cli.scoring.scorer import Scorer, topn
+from seqrec_cli.scoring.scorer import Scorer
 from seqrec_cli.serving.audience import visitor
 
 
@@ -24,11 +23,14 @@ class ItemSearches:
 
     def popular(self, k: int, constraints: Constraints) -> tuple[Tensor, Tensor]:
         """The items with the most training events, scored as log(1 + events)."""
-        return _search(self._log_counts, self._log_counts.items.new_ones(1, 1), k, constraints)
+        return self._request(constraints).best_of(self._log_counts, k)
 
     def similar(self, item: int, k: int, constraints: Constraints) -> tuple[Tensor, Tensor]:
         others = replace(constraints, excluded=(*constraints.excluded, item))
-        return _search(self._directions, self._directions.items[item : item + 1], k, others)
+        return self._request(others).best_of(self._directions, k, self._directions.items[item])
+
+    def _request(self, constraints: Constraints) -> Requests:
+        return Requests(visitor(np.zeros(0), self.scorer.index.items.device), [constraints])
 
     @cached_property
     def _log_counts(self) -> ItemIndex:
@@ -40,11 +42,3 @@ class ItemSearches:
     def _directions(self) -> ItemIndex:
         index, directions = self.scorer.index, self.scorer.directions
         return index if directions is index.items else ItemIndex(directions)
-
-
-def _search(
-    index: ItemIndex, query: Tensor, k: int, constraints: Constraints
-) -> tuple[Tensor, Tensor]:
-    nobody: Histories = visitor(np.zeros(0), query.device)
-    requests = Requests(nobody, [constraints])
-    return topn(index, query, requests, requests.excluding(None, len(index)), k)

@@ -64,3 +64,21 @@ def test_dropout_keeps_the_mean_and_treats_all_columns_alike():
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.3] * 8, abs=0.015)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
     assert dropout(torch.ones(5), 0.3, training=False).tolist() == [1] * 5
+
+
+def test_one_window_gives_the_results_of_a_batch_and_survives_being_written_to():
+    starts, ends = torch.tensor([3, 0]), torch.tensor([7, 0])
+    vectors, logits, flat = torch.randn(4, 3), torch.randn(2, 4), torch.arange(9) * 2
+
+    def results(windows):
+        weights, pooled = windows.attend(vectors, logits)
+        per_window = [windows.last, windows.total(vectors), windows.mean(vectors), *pooled]
+        per_window += [windows.reduce(vectors)[0], windows.reduce(vectors, logits.T)[1]]
+        per_token = [windows.positions, windows.owners, windows.steps, windows.ages, *weights]
+        per_token += [windows.gather(flat), windows.by_age(flat), windows.normalised(vectors)]
+        return [each[0] for each in per_window] + per_token + [windows.newest(2).positions]
+
+    for _ in range(2):
+        alone = Windows.over(starts[:1], ends[:1])
+        torch.testing.assert_close(results(alone), results(Windows.over(starts, ends)))
+        alone.steps.add_(1), alone.ages.add_(1)

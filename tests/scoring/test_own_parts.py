@@ -168,3 +168,10 @@ def test_pretrained_embeddings_are_kept(optimizer):
     np.testing.assert_allclose(arrays["weights.next.weight"], np.eye(60), atol=1e-6)
     np.testing.assert_allclose(arrays["weights.past.weight"][:2], 7, atol=0.1)
     assert 0.015 < arrays["weights.past.weight"][2:].std() < 0.03
+
+
+def test_a_source_of_the_wrong_shape_is_named():
+    members = {"name": "own", "scores": lambda self, histories: torch.zeros(len(histories), 60)}
+    seqrec.register(type("Own", (seqrec.CandidateSource,), members))
+    with pytest.raises(seqrec.InputError, match="own must give SparseRows"):
+        quick_run(dataset_of(walks(users=100)), RANKED)
