@@ -45,7 +45,7 @@ class Record:
     # model alone on validation, where there is any.
     curve: list[dict[str, float]] = field(default_factory=list)
     network_seconds: float = 0.0
-    seconds: float = 0.0  # with the transition term and the ranker
+    seconds: float = 0.0  # with the transition term and the re-ranker
     peak_memory: int = 0  # bytes, of the whole process that trained it
     transition_weight: float = 0.0
     has_ranker: bool = False

@@ -55,8 +55,8 @@ class Reason:
     transition_term: float
     events: list[Support]  # strongest first; empty if the history has one event
     features: dict[str, float]  # the model's score, split over the item's id and attributes
-    # How much lower the score would be if a group of the ranker's features were the candidates'
-    # average. Empty if the ranker did not score the item.
+    # How much lower the score would be if a feature group had the candidates'
+    # average. Empty if the re-ranker did not score the item.
     ranker: dict[str, float]
 
 
