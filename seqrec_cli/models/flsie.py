@@ -17,11 +17,11 @@ from seqrec_cli.nn.recipes import pass_through
 from seqrec_cli.nn.settings import Between, Settings, setting
 from seqrec_cli.nn.windows import Windows, distinct
 
-# Attention biases and the gate must move by whole units in a few hundred steps. They are stored
-# this much smaller, so that Adam moves them this much faster.
+# Attention biases and the last event's gate need a higher learning rate than the other weights.
+# Multiplying their parameters by this factor raises it by the same factor under Adam.
 _BIAS_SCALE = 10.0
-# Waits fall into classes that double in length, from one second up.
-_WAIT_CLASSES = 32
+# The time from an event to the newest falls into buckets that double in length from one second.
+_WAIT_BUCKETS = 32
 # In training this share of histories is read without times, as a visitor's is.
 _UNTIMED_SHARE = 0.1
 # The most numbers that `freeze` precomputes: 128 MiB.
@@ -175,8 +175,8 @@ class Flsie(Model):
         ages = torch.arange(settings.short_window + settings.long_window)
         biases = [-ages.log1p(), torch.zeros(len(ages))][: 1 + settings.profile]
         self.recency = nn.Parameter(torch.stack(biases) / _BIAS_SCALE)
-        self.waits = nn.Parameter(torch.zeros(len(biases), _WAIT_CLASSES))
-        edges = 1_000_000 * 2 ** torch.arange(_WAIT_CLASSES - 1)
+        self.waits = nn.Parameter(torch.zeros(len(biases), _WAIT_BUCKETS))
+        edges = 1_000_000 * 2 ** torch.arange(_WAIT_BUCKETS - 1)
         self.register_buffer("wait_edges", edges, persistent=False)
         self.long_projections = nn.ModuleList(Linear(width, width) for _ in biases)
         self.last_gate = nn.Parameter(torch.zeros(width))

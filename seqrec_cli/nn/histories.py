@@ -59,7 +59,7 @@ class Histories:
     users: Tensor
     starts: Tensor
     ends: Tensor
-    # In training, a causal model reads once for all the queries of a group.
+    # In training: per query, its group. A causal model encodes one window for a whole group.
     groups: Tensor | None = None
     group_count: int = 0
     fixed_shapes: bool = False

@@ -30,7 +30,7 @@ class DatasetStats:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        lengths = _without_outliers(dataset.split.train_ends - dataset.offsets[:-1])
+        lengths = without_outliers(dataset.split.train_ends - dataset.offsets[:-1])
         return cls(
             users=max(int(np.count_nonzero(lengths)), 1),
             items=dataset.item_count,
@@ -56,11 +56,11 @@ def _has_full_baskets(dataset: Dataset) -> bool:
     return keys is not None and 3 * int((np.diff(keys[events]) == 0).sum()) >= len(events)
 
 
-def _without_outliers(lengths: Array) -> Array:
-    """History lengths, capped so that a crawler cannot decide a default."""
-    if not lengths.any():
-        return lengths
-    return lengths.clip(max=10 * np.quantile(lengths[lengths > 0], 0.99, method="lower"))
+def without_outliers(counts: Array) -> Array:
+    """A count per user, capped at ten times the 99th percentile so that no crawler dominates."""
+    if not counts.any():
+        return counts
+    return counts.clip(max=10 * np.quantile(counts[counts > 0], 0.99, method="lower"))
 
 
 @dataclass(frozen=True)
@@ -88,20 +88,20 @@ class Model(nn.Module):
         "width": (32, 64, 128),
     }
     is_trained: ClassVar[bool] = True
-    # A model that reads no history also learns from each user's first event.
+    # False lets each user's first event, which has no history, be a training example too.
     reads_history: ClassVar[bool] = True
 
     # Whether `encode` reads the user's own vector, and so cannot serve a visitor.
     needs_user_id = False
-    # Whether it scores an item past the last id from that row of `dataset.item_fields` alone.
+    # Cold start: whether it can score an item with no trained id from `dataset.item_fields` alone.
     takes_new_items = False
     # The item attributes that it reads.
     field_names: Sequence[str] = ()
-    # Set by a model that reads `histories.causal(n)` to that n: its batches then share windows.
+    # The n of `histories.causal(n)`, if `encode` calls it. A user's examples then share a window.
     causal_window: int | None = None
     # Whether `item_vectors` reads `as_of`. Examples that share items are then batched by time.
     items_change = False
-    # Something that whoever trains this model on this data should know. It is said once.
+    # A warning to print once, when training starts.
     note: str | None = None
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
@@ -122,7 +122,7 @@ class Model(nn.Module):
         for module in self.modules():
             if isinstance(module, Linear | Recurrence):
                 module.freeze()
-            # nn.Module finds these only after a failed look-up, which a single request notices.
+            # As plain attributes these skip nn.Module.__getattr__, which slows single requests.
             vars(module).update(module.named_parameters(recurse=False))
             vars(module).update(module.named_children())
 
@@ -155,7 +155,7 @@ class Model(nn.Module):
             cls.settings_class.parse(each) for each in (values, values | {**changes})
         )
         if "negatives" not in changes and settings.is_pairwise != usual.is_pairwise:
-            # The count is per example in a pairwise loss, and per batch otherwise.
+            # `negatives` is per example in a pairwise loss, and per batch otherwise.
             settings = replace(settings, negatives=1 if settings.is_pairwise else 512)
         if not cls.is_trained and (idle := sorted({*changes} - {*SCORER_SETTINGS, "epochs"})):
             raise InputError(

@@ -98,7 +98,7 @@ class Windows:
         peaks = logits.new_full((len(self),), lowest)
         peaks.scatter_reduce_(0, self.owners, logits.detach(), "amax")
         weights = (logits - self.spread(peaks)).exp()
-        # The peak alone contributes 1, so only an empty sum is raised by the clamp.
+        # A window with any token sums to at least 1, so the clamp only keeps 0 / 0 from empty ones.
         return weights / self.spread(self.total(weights).clamp(min=0.5))
 
     def pool(self, vectors: Tensor, weights: Tensor, rows: Tensor | None = None) -> Tensor:

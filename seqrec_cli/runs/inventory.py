@@ -76,7 +76,7 @@ def _dataset(folder: Path) -> dict[str, Any]:
 
 def _run(folder: Path) -> dict[str, Any]:
     record = Record.read(folder)
-    # The figure of the last stage that the run kept; before that, of its best epoch.
+    # Validation NDCG@10 of the last stage that the run kept, or else of its best epoch.
     scores = [
         epoch["ndcg@10"]
         for epoch in record.curve

@@ -29,13 +29,13 @@ class Record:
     preset: str | None
     seed: int
     repeats: Repeats
-    # Equal for runs that would do the same work; its first part, for those with the same network.
+    # Equal for runs that do the same work. Up to its dash, equal for runs with the same network.
     key: str
     versions: dict[str, str]
     device: str
     world_size: int = 1
     parent: str | None = None  # the run whose weights this one started from
-    # Why there is nothing to evaluate, where training used the held-out events.
+    # If training used the held-out events: the reason that `eval` gives for refusing the run.
     no_holdout: str | None = None
 
     finished: bool = False

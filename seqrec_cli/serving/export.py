@@ -31,7 +31,7 @@ _BLOCKS_PER_ROW_GROUP = 8
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _FORMULA_NAME = re.compile(r"[\t\r]|\s*[=+\-@]")
-# Ids must join back to the user's data, so -7, +4420 and @ann stay: they can call nothing.
+# Ids must match the user's data, so -7, +4420 and @ann are not escaped: they call no function.
 _FORMULA_ID = re.compile(r"\s*(=|[+\-@].*[(|!])", re.DOTALL)
 
 

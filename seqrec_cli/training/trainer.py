@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from seqrec_cli.data.dataset import Dataset, Targets
+from seqrec_cli.data.ragged import ranges
 from seqrec_cli.data.storage import Array, nest, unnest
 from seqrec_cli.errors import SeqrecError
 from seqrec_cli.evaluation import metrics
 from seqrec_cli.evaluation.evaluate import HeldOut
 from seqrec_cli.nn.histories import Log
-from seqrec_cli.nn.model import Model
+from seqrec_cli.nn.model import Model, without_outliers
 from seqrec_cli.runs.networks import build_model, with_weights
 from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.scoring.requests import Constraints
@@ -45,7 +46,10 @@ class Observer:
 
 
 def sample_targets(targets: Targets, size: int) -> Targets:
-    """The same sample for every model and seed."""
+    """The same sample for every model and seed, in which no user has an outsized share."""
+    counts = np.bincount(targets.users)
+    ends = counts.cumsum()
+    targets = targets.take(ranges(ends - without_outliers(counts), ends))
     if len(targets) <= size:
         return targets
     return targets.take(np.sort(np.random.default_rng(0).choice(len(targets), size, replace=False)))

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from seqrec_cli.data.dataset import Targets
 from seqrec_cli.evaluation.evaluate import evaluate
 from seqrec_cli.training.batches import training_examples
+from seqrec_cli.training.trainer import sample_targets
 from tests.logs import dataset_of, quick_run, same_arrays, walks, with_swapped
 
 
@@ -66,3 +68,9 @@ def test_the_ranker_gains_nothing_on_patternless_data():
         assert evaluate(run, split=split).metrics["hr@10"] == pytest.approx(
             chance, abs=three_errors
         )
+
+
+def test_a_crawler_does_not_choose_the_epoch_or_fit_the_reranker():
+    users = np.repeat(np.arange(101), [2] * 100 + [5000])
+    sample = sample_targets(Targets(users, np.arange(5200), np.arange(5200)), 1000)
+    assert np.bincount(sample.users).tolist() == [2] * 100 + [20]
