@@ -1,7 +1,9 @@
-"""Time RecBole's training steps. Runs in RecBole's environment, in the folder of log/log.inter."""
+"""Time RecBole's training steps, for a model per line of input.
+
+It runs in RecBole's environment, in the folder of log/log.inter.
+"""
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Iterator
@@ -54,7 +56,9 @@ def configure(model: str, request: dict[str, Any]) -> Config:
 
 def main(request: dict[str, Any]) -> None:
     built = {}
-    for name in request["models"]:
+    for line in sys.stdin:
+        request |= json.loads(line)
+        name = request["model"]
         config = configure(name, request)
         init_seed(0, False)
         # Building the windows is slow, and the sequential models have the same ones.
@@ -71,8 +75,6 @@ def main(request: dict[str, Any]) -> None:
             "steps": timed.steps,
             "all_steps": len(loader),
             "seconds": timed.seconds / timed.steps * len(loader),
-            "examples": len(parts[0]),
-            "peak_memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
             "versions": f"RecBole {recbole.__version__}, torch {torch.__version__}",
             "threads": torch.get_num_threads(),
         }
