@@ -21,7 +21,7 @@ namespace py = pybind11;
 // A declaration, as seqrec_cli/kernels/declarations.py has parsed it.
 class Declaration {
  public:
-  // The place of a size among the values; and its factor and addend, as in 3 * width + 1.
+  // One dimension, such as 3 * width + 1: the index of `width` among the values, 3 and 1.
   using Dimension = std::tuple<size_t, int64_t, int64_t>;
   // A name; and for a tensor its dtypes, shape, whether it is const, and whether it may be null.
   using Parameter = std::tuple<py::str, py::tuple, std::vector<Dimension>, bool, bool>;
@@ -65,7 +65,7 @@ class Declaration {
     }
     if (used != arguments.size()) throw py::type_error("the kernel got an unknown argument");
     values.resize(parameters_.size());
-    // Only null arrays have this size.
+    // A size is still unknown only if all its arrays are null.
     for (int64_t& value : values) value = value == kUnknown ? 0 : value;
     return values;
   }

@@ -69,7 +69,7 @@ SEQREC_CALL(void, linear_backward,
             float* grad_bias OF(out_width) OR_NULL,
             int64_t rows, int64_t in_width, int64_t out_width, int threads)
 
-// The size of the int8 copy of a catalogue that `encode` writes and searches screen with.
+// The bytes of a catalogue's int8 copy, which `encode` writes and `topn` and `rank` screen with.
 SEQREC_CALL(int64_t, code_bytes, int64_t count, int64_t width, int threads)
 
 SEQREC_CALL(void, encode,

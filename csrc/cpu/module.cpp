@@ -21,7 +21,7 @@ namespace seqrec::avx512 {
 
 PYBIND11_MODULE(_cpu, module) {
   seqrec::bind_declaration(module);
-  // os.environ takes longer to miss a name than a small kernel takes to run.
+  // Looking up an unset variable in os.environ takes longer than a small kernel does.
   module.def("getenv", [](const char* name) -> const char* { return std::getenv(name); });
   const auto add_submodule = [&](const char* name) {
     auto submodule = module.def_submodule(name);

@@ -1,5 +1,5 @@
-// All that the kernels ask of the machine. runtime.cpp answers from CUDA, and
-// emulation/runtime.cpp from the host.
+// The runtime calls that the kernels need. runtime.cpp implements them with CUDA, and
+// emulation/runtime.cpp on the host.
 #pragma once
 
 #include "common/portable.h"

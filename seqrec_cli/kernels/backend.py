@@ -22,8 +22,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _library = torch.library.Library("seqrec", "FRAGMENT")
 _load_failures: dict[str, str] = {}
 
-# A forked child would wait for ever for the OpenMP threads of its parent. Ending them before the
-# fork lets each side start its own. torch's library links the OpenMP runtime that the kernels use.
+# A forked child would deadlock waiting for its parent's OpenMP threads. Ending them before the fork
+# lets each side start its own. torch and the kernels share one OpenMP runtime.
 if _pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None):
     _OMP_PAUSE_SOFT = 1
     os.register_at_fork(before=partial(_pause, _OMP_PAUSE_SOFT))

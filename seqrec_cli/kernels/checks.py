@@ -1,4 +1,4 @@
-"""Argument checks. Native code trusts whatever has passed them.
+"""Argument checks for the kernels' wrappers. Native code trusts the values that pass them.
 
 Values (offsets, ids) are read only on the CPU: reading them from a GPU would stall its stream.
 """
@@ -33,7 +33,9 @@ def check_tensor(
 def _fits(sizes: torch.Size, shape: tuple[int | None, ...]) -> bool:
     if len(sizes) != len(shape):
         return False
-    for place, wanted in enumerate(shape):  # No generator: one query makes many checks.
+    for place, wanted in enumerate(
+        shape
+    ):  # A plain loop, which is faster than a generator: one request makes many checks.
         if wanted is not None and wanted != sizes[place]:
             return False
     return True

@@ -37,14 +37,14 @@ class CudaKernels:
     def rank(self, codes: None, **arguments: Any) -> None:
         self._launch("rank", arguments["items"], arguments)
 
-    def _launch(self, kernel: str, beside: Tensor, arguments: dict[str, Any]) -> None:
-        """Run on the device that holds `beside`."""
+    def _launch(self, kernel: str, like: Tensor, arguments: dict[str, Any]) -> None:
+        """Run on the device of the tensor `like`."""
         function = declared(self.native, kernel)
-        with torch.cuda.device_of(beside):
+        with torch.cuda.device_of(like):
             stream = self._stream()
             # torch gives freed memory only to later work on the same stream, so the scratch
             # need not outlive this call.
-            scratch = self._scratch(function(arguments, 0, stream), beside.device)
+            scratch = self._scratch(function(arguments, 0, stream), like.device)
             function(arguments, scratch.data_ptr(), stream)
 
     def _stream(self) -> int:

@@ -17,7 +17,7 @@ _DTYPES = {
 # As in `const float* gates OF(tokens, 3 * width) OR_NULL`.
 _PARAMETER = re.compile(r"(const )?(\w+)\*? (\w+)(?: OF\(([^)]*)\))?( OR_NULL)?")
 _DIMENSION = re.compile(r"(?:(\d+) ?\* ?)?(\w+)(?: \+ (\d+))?")
-# These end a call, and are passed by position.
+# The last parameters of a call, which are passed by position and not by name.
 _TRAILING = ("threads", "scratch", "stream")
 
 

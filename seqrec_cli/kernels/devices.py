@@ -11,7 +11,7 @@ from seqrec_cli.kernels import backend
 
 log = logging.getLogger(__name__)
 
-# Only torch's own allocator raises OutOfMemoryError. The driver and cuBLAS report in words.
+# Only torch's own allocator raises OutOfMemoryError. Other errors are known by their text.
 _OUT_OF_MEMORY_SIGNS = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
 
@@ -47,7 +47,7 @@ def choose_device(gpu: int | None) -> torch.device:
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Also true of an error that came of it, as when a graph's capture is cut short."""
+    """Also true of an error that it caused, such as a failed capture of a CUDA graph."""
     return error is not None and (
         isinstance(error, torch.OutOfMemoryError)
         or any(sign in str(error) for sign in _OUT_OF_MEMORY_SIGNS)

@@ -14,7 +14,7 @@ from seqrec_cli.kernels.sparse import SparseRows, checked_rows
 
 MOST_ITEMS = 2**31 - 1
 SCREENED_WIDTHS = range(1, 4097)
-# Encoding the catalogue costs about as much as scanning it this many times without codes.
+# Making the int8 copy of the catalogue costs about as much as this many float32 scans.
 ENCODING_SCANS = 4
 
 

@@ -46,7 +46,7 @@ class _MeanLoss(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
-        # The gradients are given away, not copied, so a second pass computes them again.
+        # The first backward pass hands over the saved gradients, so a second recomputes them.
         inputs = ctx.saved_tensors
         grad_queries, grad_items = ctx.grads or ctx.kernel(*inputs, True)[1:]
         ctx.grads = None

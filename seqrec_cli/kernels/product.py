@@ -10,7 +10,8 @@ from torch.nn import functional
 from seqrec_cli.kernels import backend
 from seqrec_cli.kernels.checks import FLOATS, check_tensor
 
-# The native product rearranges the weight on each call and keeps it in cache.
+# The native product repacks the weight on each call, which pays off only with many rows, and
+# needs the weight to fit in cache.
 FEWEST_ROWS = 64
 LARGEST_WEIGHT = 1 << 20
 

@@ -33,7 +33,7 @@ def augru(
         return augru_reference(gates, offsets, weight, attention)
     if backend.needs_gradients(gates, weight, attention):
         return _Augru.apply(gates, offsets, weight, attention)
-    # An operator's dispatch outlasts a short sequence, and only a CUDA graph needs it.
+    # The CPU skips torch's dispatcher, which takes longer than a short sequence does.
     forward = _forward if gates.is_cpu else _augru_forward
     return forward(gates, offsets, weight, attention, False)[0]
 

@@ -129,7 +129,7 @@ class SparseMatrix:
         cells, places = torch.unique(
             owners_of(offsets)[tokens] * self.column_count + columns, return_inverse=True
         )
-        # One more row, of zeros, answers for the cells that no row has.
+        # The extra last row stays zero. It is read for any cell that is not in the sums.
         sums = weights.new_zeros(len(cells) + 1, self.planes, weights.shape[1])
         sums.index_add_(0, places, values[:, :, None] * weights[tokens, None])
 

@@ -31,7 +31,8 @@ class Adar(Bpr):
         users = super().encode(histories)
         if not self.fields:
             return users
-        # A weighted copy of the user meets each feature, so attention stays one dot product.
+        # One weighted copy of the user's embedding per feature, concatenated. Its dot product with
+        # the item's concatenated features is then the attention-weighted score.
         return (self.attention(users).softmax(1)[:, :, None] * users[:, None]).flatten(1)
 
     def item_vectors(self, items: Tensor, as_of: Tensor | None = None) -> Tensor:

@@ -21,9 +21,9 @@ from seqrec_cli.nn.settings import Between, Settings, setting
 class AttRecSettings(Settings):
     window: int = setting(3, "Most events in the short term", 1, 200)
     long_share: float = setting(
-        0.3, "Weight of the user's distance; the rest is the history's", 0, 1
+        0.3, "Weight of the long term (the user) against the short term", 0, 1
     )
-    dropout: float = setting(0.3, "Dropout of the user's and the items' vectors", 0, 0.95)
+    dropout: float = setting(0.3, "Dropout of the user's and the items' embeddings", 0, 0.95)
 
 
 @register
@@ -47,7 +47,7 @@ class AttRec(Model):
 
     @classmethod
     def presets(cls, stats: DatasetStats) -> Mapping[str, Values]:
-        # The hinge asks for a gap of 1 after division by the temperature: a margin of 0.5.
+        # The hinge's margin is 1 after dividing by the temperature, so 0.5 before.
         return paper_preset(
             loss="hinge",
             temperature=0.5,

@@ -17,12 +17,12 @@ from seqrec_cli.nn.settings import Settings, setting
 
 @dataclass(frozen=True)
 class BprSettings(Settings):
-    dropout: float = setting(0.2, "Dropout of the user's vector", 0, 0.95)
+    dropout: float = setting(0.2, "Dropout of the user's embedding", 0, 0.95)
 
 
 @register
 class Bpr(Model):
-    """Matrix factorisation: a vector per user and per item, blind to the order of events."""
+    """Matrix factorisation: an embedding per user and per item. It ignores event order."""
 
     name = "bpr"
     settings_class = BprSettings

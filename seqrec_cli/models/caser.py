@@ -25,17 +25,19 @@ _SHORTEST_SHARED_WINDOW = 20
 
 @dataclass(frozen=True)
 class CaserSettings(Settings):
-    window: int = setting(5, "Most events read, and the height of the tallest filter", 1, 200)
+    window: int = setting(
+        5, "Maximum sequence length, and the height of the tallest filter", 1, 200
+    )
     horizontal: int = setting(16, "Horizontal filters of each height", 1, 256)
     vertical: int = setting(4, "Vertical filters", 1, 64)
     dropout: float = setting(0.5, "Dropout of the filters' outputs", 0, 0.95)
     rectified: bool = setting(False, "Apply a ReLU to the fully connected layer")
-    user_vector: bool = setting(False, "Join a vector per user to the query")
-    tied: bool = setting(True, "Score with the input item vectors, not a second, wider table")
+    user_vector: bool = setting(False, "Concatenate a user embedding to the query")
+    tied: bool = setting(True, "Tie the input and output item embeddings")
 
 
 class HorizontalFilters(nn.Module):
-    """Filters of every height up to the window's, each at its best place in the window."""
+    """Convolutions of every height up to the window's, each max-pooled over the window."""
 
     heights: Tensor
 
@@ -45,7 +47,7 @@ class HorizontalFilters(nn.Module):
         heights = torch.arange(1, window + 1).repeat_interleave(count)
         self.register_buffer("heights", heights, persistent=False)
         self.bias = nn.Parameter(torch.zeros(len(heights)))
-        # A weight holds a few lags, for the filters tall enough to reach the first of them.
+        # Each tensor covers a few steps back, for only the filters tall enough to reach them.
         self.weights = nn.ParameterList()
         for first in range(0, window, _LAGS_PER_PRODUCT):
             taller = heights[first * count :]
@@ -56,7 +58,7 @@ class HorizontalFilters(nn.Module):
         responses = self._responses(events, windows).index_select(0, past.positions)
         overhangs = past.ages[:, None] + self.heights > self.window
         peaks = maximum(past, responses.masked_fill_(overhangs, -torch.inf))
-        # Where a filter fits before a short history, it meets only zeros there.
+        # A filter that fits wholly in a short history's zero padding also has a response of 0.
         fits_before = past.lengths[:, None] + self.heights <= self.window
         return (torch.where(fits_before, peaks.relu(), peaks) + self.bias).relu()
 
@@ -120,7 +122,7 @@ class Caser(Model):
     def __init__(self, dataset: Dataset, settings: CaserSettings) -> None:
         super().__init__(dataset, settings)
         width, window = settings.width, settings.window
-        # A query keeps at least half of a shared window, so it always has its own in full.
+        # Each query sees at least half of a shared window, so twice the length is enough.
         self.causal_window = max(2 * window, _SHORTEST_SHARED_WINDOW)
         self.needs_user_id = settings.user_vector
         self.items = Table(dataset.item_ids, width)
@@ -132,7 +134,7 @@ class Caser(Model):
         joined_width = 2 * width if settings.user_vector else width
         if settings.tied:
             self.output = Linear(joined_width, width)
-            # The first query is a mean of the window that favours its newest items.
+            # Initialise the query as a mean of the window that favours its newest items.
             self.vertical.detach()[0] = 0.6 ** torch.arange(window)
             pass_through(self.hidden, self.output)
         else:

@@ -19,7 +19,7 @@ from seqrec_cli.nn.settings import Settings, setting
 @dataclass(frozen=True)
 class FpmcSettings(Settings):
     window: int = setting(1, "Newest events that stand for the last basket", 1, 1000)
-    dropout: float = setting(0.5, "Dropout of the user's and the basket's vectors", 0, 0.95)
+    dropout: float = setting(0.5, "Dropout of the user's and the basket's embeddings", 0, 0.95)
 
 
 @register
@@ -44,7 +44,7 @@ class Fpmc(Model):
         super().__init__(dataset, settings)
         self.users = Table(dataset.user_ids, settings.width)
         self.previous = Table(dataset.item_ids, settings.width)
-        # One half meets the user, the other the previous items.
+        # One half is dotted with the user's embedding, the other with the previous items'.
         self.next = Table(dataset.item_ids, 2 * settings.width)
         self.dropout = Dropout(settings.dropout)
 

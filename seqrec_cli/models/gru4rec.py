@@ -17,10 +17,10 @@ from seqrec_cli.nn.settings import Settings, setting
 
 @dataclass(frozen=True)
 class Gru4RecSettings(Settings):
-    window: int = setting(50, "Most events read", 1, 2000)
-    hidden: int = setting(128, "Size of the recurrent state", 1, 1024)
+    window: int = setting(50, "Maximum sequence length", 1, 2000)
+    hidden: int = setting(128, "Hidden size of the GRU", 1, 1024)
     layers: int = setting(1, "Recurrent layers", 1, 8)
-    dropout: float = setting(0.4, "Dropout of item vectors and recurrent states", 0, 0.95)
+    dropout: float = setting(0.4, "Dropout of item embeddings and recurrent states", 0, 0.95)
 
 
 @register

@@ -19,9 +19,9 @@ from seqrec_cli.nn.settings import Settings, setting
 
 @dataclass(frozen=True)
 class NarmSettings(Settings):
-    window: int = setting(20, "Most events read", 1, 2000)
-    hidden: int = setting(128, "Size of the recurrent state", 1, 1024)
-    dropout: float = setting(0.4, "Dropout of item vectors", 0, 0.95)
+    window: int = setting(20, "Maximum sequence length", 1, 2000)
+    hidden: int = setting(128, "Hidden size of the GRU", 1, 1024)
+    dropout: float = setting(0.4, "Dropout of item embeddings", 0, 0.95)
     state_dropout: float = setting(0.4, "Dropout of the two summaries of the history", 0, 0.95)
 
 

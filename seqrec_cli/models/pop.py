@@ -13,7 +13,7 @@ from seqrec_cli.nn.settings import Settings
 
 @register
 class Pop(Model):
-    """The most frequent training items, for everyone: the floor for any model."""
+    """The most frequent training items, for everyone: the popularity baseline."""
 
     name = "pop"
     is_trained = False

@@ -20,13 +20,13 @@ from seqrec_cli.nn.settings import Settings, setting
 
 @dataclass(frozen=True)
 class SasRecSettings(Settings):
-    window: int = setting(50, "Most events read", 1, 2000)
+    window: int = setting(50, "Maximum sequence length", 1, 2000)
     layers: int = setting(1, "Blocks of self-attention", 1, 12)
     heads: int = setting(2, "Attention heads; they must divide the width", 1, 64)
-    expansion: int = setting(1, "Size of the feed-forward layer, in widths", 1, 16)
-    positions: bool = setting(False, "Add a learned vector for each place in the window")
+    expansion: int = setting(1, "Size of the feed-forward layer, as a multiple of width", 1, 16)
+    positions: bool = setting(False, "Add learned position embeddings")
     recency: float = setting(0.3, "Attention logits fall by this much per step back", 0, 10)
-    dropout: float = setting(0.4, "Dropout of event vectors and of each layer's output", 0, 0.95)
+    dropout: float = setting(0.4, "Dropout of embeddings and of each layer's output", 0, 0.95)
     attention_dropout: float = setting(0.2, "Dropout of attention weights", 0, 0.95)
 
     def __post_init__(self) -> None:

@@ -19,10 +19,10 @@ from seqrec_cli.nn.settings import Settings, setting
 
 @dataclass(frozen=True)
 class ShanSettings(Settings):
-    window: int = setting(50, "Most events read, both terms together", 1, 2000)
+    window: int = setting(50, "Maximum sequence length, both terms together", 1, 2000)
     short_window: int = setting(2, "Most events in the short term", 1, 1000)
     sessions: bool = setting(False, "End the short term at the start of the last session")
-    dropout: float = setting(0.5, "Dropout of item vectors", 0, 0.95)
+    dropout: float = setting(0.5, "Dropout of item embeddings", 0, 0.95)
 
 
 @register
@@ -65,7 +65,7 @@ class Shan(Model):
         windows, newest = histories.causal(settings.window)
         events = self.dropout(self.items(histories.items(windows)))
         users = self.users(histories.users)
-        # The queries that share a window share their user, so any one of them will do.
+        # A window's user is that of any query that reads it, since they all have the same one.
         askers = newest.new_zeros(len(windows)).scatter_reduce(
             0, windows.owners[newest], torch.arange(len(newest), device=newest.device), "amax"
         )
@@ -83,8 +83,9 @@ class Shan(Model):
         long_term = past.pool(events, long_weights, past.positions)
         short_weights = past.softmax(short_logits, is_short)
         short_term = past.pool(events, short_weights, past.positions)
-        # One softmax over the long term and the short term's items, taken in two steps. The
-        # log of a softmax's denominator is the mean logit plus the entropy.
+        # The paper takes one softmax over the long-term summary and the short-term items. The
+        # summary's weight in it is sigmoid(its logit - logsumexp of the items' logits), and that
+        # logsumexp is their softmax-weighted mean logit plus the entropy.
         entropies = -short_weights * short_weights.clamp(min=1e-30).log()
         short_mass = past.total(short_weights * short_logits + entropies)
         long_share = (_affinity(self.short_layer, long_term, users) - short_mass).sigmoid()

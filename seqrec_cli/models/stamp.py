@@ -19,8 +19,8 @@ from seqrec_cli.nn.settings import Settings, setting
 
 @dataclass(frozen=True)
 class StampSettings(Settings):
-    window: int = setting(20, "Most events read", 1, 2000)
-    dropout: float = setting(0.4, "Dropout of item vectors", 0, 0.95)
+    window: int = setting(20, "Maximum sequence length", 1, 2000)
+    dropout: float = setting(0.4, "Dropout of item embeddings", 0, 0.95)
 
 
 @register
@@ -52,7 +52,7 @@ class Stamp(Model):
         self.current = Linear(width, width)
         self.dropout = Dropout(settings.dropout)
         pass_through(self.general, self.current)
-        # The memory multiplies the last item, so it starts away from zero.
+        # This layer's output multiplies the last item's vector, so it must not start near zero.
         nn.init.ones_(self.general.bias)
 
     def encode(self, histories: Histories) -> Tensor:

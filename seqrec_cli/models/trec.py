@@ -26,8 +26,8 @@ class TrecSettings(Settings):
     window: int = setting(3, "Items in a user's short term (p)", 1, 200)
     trend_window: int = setting(5, "Users in an item's trend (q)", 1, 200)
     long_share: float = setting(0.15, "Weight of the user's long term against the short", 0, 1)
-    long_trend: float = setting(0.1, "The trend's share of an item, for the long term", 0, 1)
-    short_trend: float = setting(0.1, "The trend's share of an item, for the short term", 0, 1)
+    long_trend: float = setting(0.1, "The trend's weight in the long-term score", 0, 1)
+    short_trend: float = setting(0.1, "The trend's weight in the short-term score", 0, 1)
     dropout: float = setting(0.3, "Dropout of the query", 0, 0.95)
     self_attention: bool = setting(True, "Attend within the short term and the trend (off: -SA)")
     trend: bool = setting(True, "Use the trends of items (off: -Trend)")
@@ -50,7 +50,7 @@ class Audiences(nn.Module):
         assert dataset.times is not None
         events = dataset.training_events()
         moments, ranks = np.unique(dataset.times[events], return_inverse=True)
-        # One sorted key of item and time, so that a single search finds any item's past.
+        # Sorted by item, then time: one binary search finds an item's events before any time.
         stamps = dataset.items[events].astype(np.int64) * len(moments) + ranks
         order = np.argsort(stamps, kind="stable")
         arrays = {
@@ -93,7 +93,7 @@ class Summary(nn.Module):
 
 @register
 class Trec(Model):
-    """Long- and short-term taste against items and their trends: who chose them last."""
+    """Long- and short-term interests, matched with items and their trends (latest users)."""
 
     name = "trec"
     settings_class = TrecSettings

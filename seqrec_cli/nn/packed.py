@@ -54,7 +54,7 @@ class Attention:
         self.block_count = max(-(-self.token_count // self.size), 1)
 
         steps, lengths = windows.steps, windows.spread(windows.lengths)
-        # Each token sees the tokens from `first` to `last` places after it.
+        # A token attends to those from `first` (0 or less) to `last` places away from it.
         self.first = self._blocks(-steps[:, None])
         later = (lengths - 1 - steps).clamp(min=0, max=0 if causal else None)
         self.last = self._blocks(later[:, None])
@@ -89,7 +89,7 @@ class Attention:
         return torch.cat(parts).reshape(-1, width)[: self.token_count]
 
     def _bias(self, blocks: slice) -> Tensor:
-        """What is added to these blocks' logits, for all heads."""
+        """The attention mask plus the recency bias, for these blocks and all heads."""
         first, last, distances = self.first[blocks], self.last[blocks], self.distances
         hidden = (distances < first) | (distances > last)
         if not self.to_itself:
@@ -97,13 +97,13 @@ class Attention:
         return torch.where(hidden, -torch.inf, -self.recency * distances.abs())[:, None]
 
     def _blocks(self, per_token: Tensor, before: int = 0, after: int = 0) -> Tensor:
-        """(blocks, size, width), with so many blocks of zeros at either end."""
+        """(blocks, size, width), padded with `before` and `after` blocks of zeros."""
         spare = (self.block_count + after) * self.size - self.token_count
         padded = functional.pad(per_token, (0, 0, before * self.size, spare))
         return padded.unflatten(0, (-1, self.size))
 
     def _reach(self, per_token: Tensor) -> Tensor:
-        """Per block: its tokens, between those of the neighbours that it can see."""
+        """Per block: its tokens, concatenated with those of the blocks that it attends to."""
         blocks = self._blocks(per_token, self.before, self.after)
         shifts = range(self.before + 1 + self.after)
         return torch.cat([blocks[shift : shift + self.block_count] for shift in shifts], 1)

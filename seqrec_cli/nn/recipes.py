@@ -20,7 +20,7 @@ _LARGEST_WHOLE_SOFTMAX = 25_000
 
 
 def short_recipe(stats: DatasetStats, **changes: object) -> Values:
-    """A sampled softmax over cosines, with a step size that falls to zero in a few epochs."""
+    """A sampled softmax over cosines, with a learning rate that falls to zero in a few epochs."""
     return {
         "width": 128,
         "loss": "sampled",
@@ -30,7 +30,7 @@ def short_recipe(stats: DatasetStats, **changes: object) -> Values:
         "cosine": True,
         "temperature": 0.07,
         "epochs": 6,
-        # The last epochs of a falling step size gain most, so no lull should end the run.
+        # No early stopping: as the learning rate decays, the last epochs gain most.
         "patience": 0,
         "batch_size": stats.batch_size,
         "optimizer": "rows",
@@ -42,7 +42,7 @@ def short_recipe(stats: DatasetStats, **changes: object) -> Values:
 
 
 def network_recipe(stats: DatasetStats, **changes: object) -> Values:
-    """The short recipe for deeper models: smaller steps, and all items while they are few."""
+    """For deeper models: a lower learning rate, and the full softmax on a small catalogue."""
     values: dict[str, object] = {"learning_rate": 0.005, "label_smoothing": 0.2}
     if stats.items <= _LARGEST_WHOLE_SOFTMAX:
         values |= {"loss": "softmax", "optimizer": "adamw"}
@@ -50,16 +50,16 @@ def network_recipe(stats: DatasetStats, **changes: object) -> Values:
 
 
 def paper_preset(**changes: object) -> dict[str, Values]:
-    """Plain dot products and Adam until validation stalls, with a paper's loss and sizes."""
+    """Plain dot products, Adam and early stopping, with a paper's loss and sizes."""
     training = {"optimizer": "adam", "batch_size": 256, "epochs": 200, "patience": 10}
     return {"paper": {**vars(Settings()), **training, **changes}}
 
 
 def pass_through(*layers: nn.Linear, part: int = 0, parts: int = 1) -> None:
-    """Start each layer, or one of its equal parts, as the identity.
+    """Initialise each layer, or one of its equal parts, as the identity.
 
-    Where one table serves input and output, the first query is then near the recent items.
-    From random layers, a network takes many epochs to learn that like follows like.
+    With tied input and output embeddings, the untrained query is then near the recent items.
+    From random layers, a network takes many epochs to learn that similar items follow.
     """
     for layer in layers:
         nn.init.eye_(layer.weight.detach().chunk(parts)[part])

@@ -1,4 +1,4 @@
-// The recurrence. A thread takes a tile of sequences of like length through all their steps, so
+// The recurrence. A thread takes a tile of sequences of similar length through all their steps, so
 // that each step is a small matrix product on data in cache. A first step has a zero state, and
 // needs no product in either direction.
 #include <numeric>
@@ -26,8 +26,8 @@ struct Tile {
 
   int64_t steps() const { return sequences[0].length; }
   int64_t token(int64_t row, int64_t step) const { return sequences[row].start + step; }
-  // Calls body(row, token, a token soon to come). A step's tokens lie too far apart for the
-  // processor to foresee, so bodies prefetch for the later one.
+  // Calls body(row, token, a later token to prefetch). A step's tokens lie too far apart for the
+  // hardware prefetcher.
   template <class Body>
   void for_each_token(int64_t rows, int64_t step, Body body) const {
     for (int64_t row = 0; row < rows; ++row) {
@@ -41,7 +41,7 @@ struct Tile {
   }
 };
 
-// Deals the sequences, longest first, to whichever part has the fewest tokens.
+// Assigns the sequences, longest first, to whichever part has the fewest tokens.
 std::vector<std::vector<Sequence>> deal(const int64_t* offsets, int64_t sequences, int parts) {
   const auto length = [&](int64_t index) { return offsets[index + 1] - offsets[index]; };
   int64_t longest = 0;

@@ -29,7 +29,7 @@ void for_each_share(int64_t batch, int threads, Body body) {
   for_each_part(parts, threads, [&](int64_t part) { body(share(batch, part, parts)); });
 }
 
-// Zeros that a thread keeps between calls, so that a call's time does not follow the number of
+// Zeros that a thread keeps between calls, so that a call's time does not grow with the number of
 // columns. There is one array per type. Whoever writes to it must clear it again.
 template <class T>
 T* zeros(int64_t count) {

@@ -8,7 +8,7 @@ constexpr int kItemLimit = 127;
 constexpr int kQueryLimit = kLanes == 16 ? 127 : 64;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
 
-// Between these, nothing overflows, and underflow is far inside the margin.
+// Within these limits nothing overflows, and underflow is far smaller than the error bound.
 constexpr float kSmallestScale = 0x1p-40f;
 constexpr float kLargestValue = 0x1p40f;
 
@@ -57,7 +57,7 @@ Summary quantise(const float* values, int64_t width, int limit, int32_t* words) 
   });
   const float rest = std::sqrt(sum_of(rest_squares));
   const float norm = std::sqrt(sum_of(code_squares)) + rest + 1.0f;
-  // Covers every rounding: of the score itself, of the figures above and of the bounds.
+  // Covers every rounding: of the score itself, of the norms above and of the bounds.
   const float slack = (2 * width + 32) * 0x1p-24f;
   return {scale, scale * (rest + slack * norm), scale * norm};
 }
@@ -99,7 +99,7 @@ QueryCodes::QueryCodes(const float* queries, int64_t count, int64_t width)
   for (int64_t query = 0; query < count; ++query) {
     int32_t* words = &words_[query * stride_];
     summaries_[query] = quantise(queries + query * width, width, kQueryLimit, words);
-    // Starting a sum here takes back the 128 that was added to the items' bytes.
+    // A sum's initial value: it cancels the 128 that was added to each of the items' bytes.
     const auto* bytes = reinterpret_cast<const int8_t*>(words);
     int32_t sum = 0;
     for (int64_t column = 0; column < width; ++column) sum += bytes[column];

@@ -1,4 +1,4 @@
-// An 8-bit copy of the catalogue, and the bounds that it puts on float32 scores.
+// A quantised int8 copy of the catalogue, and the bounds that it puts on float32 scores.
 // docs/kernels.md proves them.
 #pragma once
 
@@ -11,7 +11,7 @@ constexpr int64_t kPanelItems = 64;
 // How many queries are scored against a panel while it is in registers.
 constexpr int kTileQueries = kLanes == 16 ? 6 : 4;
 
-// A vector is `scale` times its whole-number code, plus a remainder no longer than `error`.
+// A vector is `scale` times its integer code, plus a remainder no longer than `error`.
 // `norm` is at least the length of both the vector and the scaled code.
 struct Summary {
   float scale, error, norm;

@@ -1,6 +1,6 @@
 // Cross-entropy over the catalogue, for 64 queries at a time.
 //
-// Vector lanes run across the queries, so items are read where they lie, at any width. Threads
+// Vector lanes run across the queries, so items are read in place, at any width. Threads
 // share out the items. A first pass keeps a running maximum, the sum of exponentials and the
 // queries' gradient; once the threads' sums are merged, a second gives the items' gradient.
 #include <vector>
@@ -20,7 +20,7 @@ SEQREC_INLINE Floats relative_weight(Floats logit, Floats peak) {
   return gap < -50.0f ? Floats{} : exponential(gap);
 }
 
-// What all threads know of the current queries.
+// The state of the current queries, which all threads share.
 struct Block {
   explicit Block(int64_t width) : rows(kBlockQueries, width), columns(width, kBlockQueries) {}
 
@@ -75,7 +75,7 @@ class Part {
     });
   }
 
-  // For each query: the largest logit, and the sums of weights and of weighted items under it.
+  // For each query: the largest logit, and relative to it the sums of weights and weighted items.
   float peak[kBlockQueries], total[kBlockQueries];
   Matrix mean_item;
 
@@ -94,7 +94,7 @@ class Part {
     }
   }
 
-  // Turns a vector of queries' logits into weights, and moves their sums to the new peak.
+  // Turns a vector of queries' logits into weights, and rescales their sums to the new peak.
   void exponentiate(Output weights, int64_t count, int64_t query) {
     const Floats old_peak = load(peak + query);
     Floats new_peak = old_peak;

@@ -12,7 +12,7 @@ namespace {
 // A tile's sums, one row of the right factor and one broadcast fill the registers.
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
-// A panel of the right factor this deep stays in the first-level cache.
+// This many rows of a panel of the right factor stay in the L1 cache.
 constexpr int64_t kPanelDepth = kLanes == 16 ? 144 : 288;
 
 struct Panel {

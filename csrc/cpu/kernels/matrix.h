@@ -62,7 +62,7 @@ class Matrix : public Output {
   Buffer<float> buffer_;
 };
 
-// The left factor of a product is read one number at a time, so it may lie either way round.
+// The left factor of a product is read one number at a time, so it may be transposed.
 struct Left {
   const float* data;
   int64_t row_stride, depth_stride;

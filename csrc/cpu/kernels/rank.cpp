@@ -18,7 +18,7 @@ struct Counter {
     if (!order::is_candidate(target)) return;
     const bool certain = lower >= target;
     ahead += certain;
-    // A single test, since each of the two alone is unpredictable.
+    // One branch for both conditions, since a branch on either would be mispredicted.
     if (order::counts_against(upper, target) != certain) {
       float score;
       search.exact_scores(query, &item, 1, &score);

@@ -7,7 +7,7 @@ namespace {
 
 // With this many queries to a pass, the scan is bound by arithmetic and not by memory.
 constexpr int64_t kBlockQueries = 96;
-// Each part of the catalogue finds its own best, which a small part does not repay.
+// Each part of the catalogue selects its own top k, which is wasteful for a small part.
 constexpr int64_t kSmallestPart = 1 << 14;
 
 std::vector<uint64_t> allowed_bits(const uint8_t* allowed, int64_t count) {

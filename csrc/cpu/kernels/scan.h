@@ -1,6 +1,6 @@
 // One tiled scan of the catalogue, which top-N and rank share.
 //
-// The scan gives a handler a lower and an upper bound on each score: from the 8-bit codes where
+// The scan gives a handler a lower and an upper bound on each score: from the int8 codes where
 // there are some, and else the score itself. The handler asks for the exact score of whatever the
 // bounds leave open. Every exact score comes from one function, so it depends on nothing but the
 // two vectors: not on the item's place, the batch, the threads or the screening.
@@ -82,7 +82,7 @@ struct Plan {
   int threads;
 };
 
-// A step that visits every chunk once, in scattered order. Taken in turn, a catalogue sorted by
+// A stride that visits every chunk once, in scattered order. Read in order, a catalogue sorted by
 // rising score would offer a new best with every item.
 int64_t scattering_stride(int64_t chunks);
 

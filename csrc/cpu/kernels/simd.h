@@ -81,7 +81,7 @@ SEQREC_INLINE Vector smaller(Vector a, Vector b) {
   return a < b ? a : b;
 }
 
-// Given a constant, the compiler would compare and blend instead.
+// With a constant operand, the compiler would otherwise emit a slower compare and blend.
 #if defined(__AVX512F__)
 SEQREC_INLINE Floats larger(Floats a, Floats b) { return _mm512_maskz_max_ps(0xFFFF, a, b); }
 SEQREC_INLINE Floats smaller(Floats a, Floats b) { return _mm512_maskz_min_ps(0xFFFF, a, b); }
@@ -176,7 +176,7 @@ SEQREC_INLINE void store_chosen(Lane* target, Vector values, uint64_t bits) {
 }
 
 SEQREC_INLINE int count_lanes(uint64_t bits) {
-  // Up to four bits are looked up, as the oldest processors cannot count them.
+  // Up to four bits use a look-up table, since the oldest processors have no popcount.
   return kLanes == 4 ? 0x4332322132212110 >> 4 * bits & 15 : __builtin_popcountll(bits);
 }
 

@@ -164,7 +164,8 @@ void sum_rows_at(const int64_t* matrix_offsets, const int32_t* matrix_columns,
       const int64_t* own = at + bag * size;
       const Range bag_tokens{bag_offsets[bag], bag_offsets[bag + 1]};
 
-      // Only columns that both sides have matter, so either side may name those to sum.
+      // Only columns in both the bag's rows and the candidates matter, so either side can choose
+      // the columns that get a sum.
       const auto place_columns = [&](const Sparse& side, const int64_t* ids, int64_t count) {
         const int64_t most = side.entries(ids, count);
         placed.resize(most + 1);

@@ -11,7 +11,7 @@ constexpr int64_t kBlockPlaces = 1 << 14;
 // Sorting by counting takes quadratic time, but no branches. It wins up to this size.
 constexpr int64_t kCountingLimit = 32 * kLanes;
 
-// The items that may yet be among a query's best. k of them are known to reach the threshold, so
+// The items that may yet be among a query's best. At least k of them reach the threshold, so
 // an item whose upper bound is below it is out. Exact scores are put off to the end, when few
 // items are left, unless the bounds are too loose to make room.
 class Pool {

@@ -177,7 +177,7 @@ struct Backward {
     }
   }
 
-  // Thread s sums for sequence s. Indexing the block's arrays by it would move them to memory.
+  // Thread s sums for sequence s. Indexing arrays by s would spill them from registers.
   template <int kSequences>
   SEQREC_DEVICE void sum_attention(const Block<kSequences, kVectors>& block, int step) const {
     const float total = block.sum(kGradAttention, threadIdx.x);
@@ -201,7 +201,7 @@ struct Packing {
   bool transposes;
 };
 
-// A thread for each number of `Recurrence::weights`.
+// A thread for each element of `Recurrence::weights`.
 __global__ void __launch_bounds__(kPackThreads) pack_weights(const Packing packing) {
   const Recurrence& recurrence = packing.recurrence;
   const int64_t element = thread_in_grid(), width = recurrence.width;
@@ -222,7 +222,7 @@ int64_t run_pass(Pass pass, const float* weight, Scratch scratch, void* stream) 
   const int64_t sequence_quads = int64_t{Pass::kVectors} * recurrence.quads;
   const int64_t sequence_bytes = sequence_quads * sizeof(float4);
 
-  // More sequences to a block read the weights less often, once every multiprocessor is busy.
+  // Once every multiprocessor is busy, more sequences per block save reads of the weights.
   int each = 8;
   while (each > 2 && recurrence.sequences <= each / 2 * device.multiprocessors) each /= 2;
   while (each > 1 && each * sequence_bytes > device.shared_bytes) each /= 2;

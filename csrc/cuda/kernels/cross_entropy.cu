@@ -47,7 +47,7 @@ struct alignas(16) SweepMemory {
   float rescales[kTile];
 };
 
-// Adds 64 rows of `vectors` under `memory.weights`, which threads may have written just before.
+// Adds 64 rows of `vectors` weighted by `memory.weights`, which threads may have just written.
 template <int kSlab>
 SEQREC_DEVICE void add_weighted_rows(float (&sums)[kRowsEach][kSlab], const Matrix& vectors,
                                      int64_t first_row, SweepMemory& memory) {
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(kJoinThreads) join_item_runs(const Problem pro
     if (problem.grad_queries) sum += rescale * problem.item_sums[run * batch * width + element];
   }
 
-  // Nothing has checked the targets: one that is no item gives NaN.
+  // Nothing has checked the targets: one out of range gives NaN.
   const int64_t target = problem.targets[query];
   const bool is_item = 0 <= target && target < problem.items.rows;
   if (problem.grad_queries) {

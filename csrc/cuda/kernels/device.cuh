@@ -1,5 +1,5 @@
-// What every kernel builds on. Threads meet only at `__syncthreads` and in integer atomics, and
-// all shared memory is dynamic: that much can be run faithfully on the host.
+// What every kernel builds on. Threads synchronise only at `__syncthreads` and in integer atomics,
+// and all shared memory is dynamic: the host emulation supports no more than that.
 #pragma once
 
 #include "common/portable.h"

@@ -44,8 +44,8 @@ SEQREC_DEVICE void for_each_key(int64_t count, const KeyAt& key_at, const Visit&
   }
 }
 
-// A floor that exactly `wanted` keys reach, or 0 if there are fewer. It is found a digit at a time
-// from the top, until all the keys that share its digits so far are wanted.
+// A threshold that exactly `wanted` keys reach, or 0 if there are fewer. It is found a digit at a
+// time from the top, until all the keys that share its digits so far are wanted.
 template <class KeyAt>
 SEQREC_DEVICE uint64_t find_floor(int64_t count, const KeyAt& key_at, int64_t wanted,
                                   SelectMemory& memory) {
@@ -68,7 +68,7 @@ SEQREC_DEVICE uint64_t find_floor(int64_t count, const KeyAt& key_at, int64_t wa
     for (int other = digit_run + 1; other < kDigits / kDigitsPerRun; ++other) {
       above += memory.run_counts[other];
     }
-    // Exactly one thread holds the last key wanted. If keys are too few, that of digit 0 does.
+    // Exactly one thread holds the last key wanted. With too few keys, it is digit 0's thread.
     if (above < missing && (missing <= above + here || digit == 0)) {
       memory.floor = floor | static_cast<uint64_t>(digit) << shift;
       memory.missing = missing < above + here ? missing - above : 0;
