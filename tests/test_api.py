@@ -1,4 +1,6 @@
 import re
+import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -39,6 +41,16 @@ def test_the_first_releases_examples_run():
     run_examples("tests/stored/examples-0.1.0.md")
     assert Path("lists.parquet").is_file()
     assert seqrec_cli.Run.open().record.model == "fading"
+
+
+def test_the_shop_guide_runs(seqrec):
+    runpy.run_path(str(ROOT / "docs/sample_export.py"))
+    page = (ROOT / "docs/shop-guide.md").read_text()
+    for command in re.findall(r"^\$ seqrec (.*)", page, re.MULTILINE):
+        quickly = ["--epochs", 1] if command.startswith("train flsie") else []
+        outcome = seqrec(*shlex.split(command), *quickly)
+        assert outcome.code == 0, (command, outcome.err)
+    run_examples("docs/shop-guide.md")
 
 
 def test_every_public_name_loads():
