@@ -37,6 +37,8 @@ def gather_orders(events: Log, is_named: bool) -> None:
         owners = owners_of(np.diff(bounds))
         if "parts" in events.columns:
             owners = 3 * owners + events.columns["parts"][span]
+        if not _has_scattered_order(owners, orders[span], keys[span]):
+            continue
         lines = np.flatnonzero(orders[span])
         pairs = (owners[lines] << 32) | orders[span][lines]
         by_order = np.argsort(pairs, kind="stable")
@@ -56,6 +58,18 @@ def gather_orders(events: Log, is_named: bool) -> None:
             f"{_LONGEST_ORDER_DAYS} days apart, so it may not be an order's id. If it is, name it "
             "with --order-col; if not, pass --order-col none."
         )
+
+
+def _has_scattered_order(owners: Array, orders: Array, keys: Array) -> bool:
+    """False where each order is already one run of lines with one key, as in most exports."""
+    starts = orders != 0
+    starts[1:] &= (
+        (orders[1:] != orders[:-1]) | (keys[1:] != keys[:-1]) | (owners[1:] != owners[:-1])
+    )
+    pairs = owners[starts] << 32
+    pairs |= orders[starts]
+    pairs.sort()
+    return bool(np.any(pairs[1:] == pairs[:-1]))
 
 
 def align_parts(events: Log) -> None:

@@ -93,7 +93,7 @@ def open_delimited(
     source = _source(database, text, sample.separator, skipped, width)
     spare = ", ".join(f"c{width + place}" for place in range(_SPARE_COLUMNS))
     broken = f"if(coalesce({spare}) IS NOT NULL, {TOO_WIDE}, NULL)"
-    return SourceTable(text.file.label, source, columns, has_header, broken)
+    return SourceTable(text.file.label, source, columns, has_header, broken, text.has_spaces)
 
 
 def _cut(lines: Sequence[str], separator: str, expected: Expected) -> _Sample:
@@ -199,7 +199,7 @@ def _source(database: Database, text: Text, separator: str, skipped: int, width:
         f"delim = '{separator}', columns = {{{columns}}}, null_padding = true"
     )
     unquoted = f"{call}, quote = '', escape = '', strict_mode = false)"
-    if not text.quotes:
+    if not text.has_quotes:
         return unquoted
     # Tab-separated files and their like often hold quotes as ordinary characters.
     may_be_ordinary = separator not in ",;" and not text.start.startswith('"')

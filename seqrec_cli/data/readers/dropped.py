@@ -10,7 +10,6 @@ from seqrec_cli.data.choices import RowFilters
 from seqrec_cli.data.dataset import MICROSECONDS_PER_DAY
 from seqrec_cli.data.filters import Log, Losses
 from seqrec_cli.data.ids import all_respelt
-from seqrec_cli.data.readers.database import Database
 from seqrec_cli.data.readers.missing import NULL_SPELLINGS
 from seqrec_cli.data.readers.staging import Drop, Raw
 from seqrec_cli.data.readers.times import EARLIEST, LATEST, TimeFormat
@@ -51,9 +50,12 @@ _PLACEHOLDER_DATES = [
 ]
 
 
-def judge_rows(database: Database, reading: Mapping[str, Any], warns_of_absent: bool) -> None:
-    """Make the view `judged`: `raw` with each row's number, and its Drop or NULL as `reason`."""
-    listed = ""
+def judge_rows(raw: Raw, reading: Mapping[str, Any], warns_of_absent: bool) -> None:
+    """Make the view `judged`: `raw` with each row's number, and its Drop or NULL as `reason`.
+
+    `guest` is the key of a row's anonymous history, if it is in one.
+    """
+    database, listed = raw.database, ""
     for role, drop in (("user", Drop.LISTED_USER), ("item", Drop.LISTED_ITEM)):
         if not (texts := reading.get(f"drop_{role}s")):
             continue
@@ -65,13 +67,18 @@ def judge_rows(database: Database, reading: Mapping[str, Any], warns_of_absent: 
             log.warning(f"{len(absent):,} ids of --drop-{role}s are not in the log: {shown}.")
         found = database.bind([known[number] for number in numbers if number is not None])
         listed += f'WHEN "{role}" IN (SELECT unnest({found}::VARCHAR[])) THEN {drop} '
+    user = f'coalesce("user", {", ".join(raw.owners)})' if raw.owners else '"user"'
+    guest = f"if({user} IS NULL, {raw.guest}, NULL)" if raw.guest else "NULL"
+    rows = f"""SELECT raw.rowid AS row, raw.* REPLACE ({user} AS "user"), {guest} AS guest
+        FROM raw {raw.joins}"""
     database.run(
-        f"""CREATE OR REPLACE VIEW judged AS SELECT rowid AS row, *, CASE
+        f"""CREATE OR REPLACE VIEW judged AS SELECT *, CASE
             WHEN fault <= {Drop.REPEATED_HEADER} THEN fault
-            WHEN "user" IS NULL THEN if(item IS NULL, {Drop.EMPTY}, {Drop.NO_USER})
+            WHEN "user" IS NULL AND guest IS NULL
+                THEN if(item IS NULL, {Drop.EMPTY}, {Drop.NO_USER})
             WHEN item IS NULL THEN {Drop.NO_ITEM}
             {listed} ELSE fault
-        END AS reason FROM raw"""
+        END AS reason FROM ({rows})"""
     )
 
 

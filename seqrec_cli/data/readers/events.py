@@ -14,7 +14,7 @@ from seqrec_cli.data.ragged import offsets_of
 from seqrec_cli.data.readers.database import MEMORY_BYTES, Database
 from seqrec_cli.data.readers.dropped import count_losses, drop_untimed, judge_rows
 from seqrec_cli.data.readers.formats import Input
-from seqrec_cli.data.readers.identities import ANONYMOUS, settle_ids
+from seqrec_cli.data.readers.identities import settle_ids
 from seqrec_cli.data.readers.listed_histories import expand_histories
 from seqrec_cli.data.readers.missing import MissingIds
 from seqrec_cli.data.readers.staging import Drop, Raw, stage
@@ -26,6 +26,8 @@ from seqrec_cli.errors import InputError
 log = logging.getLogger(__name__)
 
 MOST_KINDS = 100
+# Real ids are stripped of spaces, so none starts like this.
+ANONYMOUS = " anonymous "
 _BYTES_PER_ROW = 12  # of DuckDB's memory, on logs too large for its fixed allowance
 
 
@@ -52,8 +54,11 @@ def read_log(
         time_format = time_format_of(
             database, reading.get("time_format"), earlier.get("time_format")
         )
-    judge_rows(database, reading, dataset is None)
+    judge_rows(raw, reading, dataset is None)
     losses = count_losses(raw, rows, reading, may_be_empty=dataset is not None)
+    anonymous = None
+    if raw.guest:
+        user_ids, anonymous = _with_guests(database, user_ids)
     kind_names = _kind_names(raw, reading)
     item_names = _item_names(raw)
     _announce(columns, time_format)
@@ -62,15 +67,11 @@ def read_log(
     offsets, arrays = _ordered(raw, selected, time_format, rows - losses.total, len(user_ids))
     as_read = {"users": len(user_ids), "items": len(item_ids), "events": rows}
     events = Log(user_ids, item_ids, offsets, arrays, losses, as_read, kind_names, item_names)
-    events.columns_used = columns
+    events.columns_used, events.anonymous = columns, anonymous
     events.settled = {
         "prefixed_user_cols": prefixed,
         "time_format": time_format and time_format.date_order,
     }
-    anonymous = database.values(f"SELECT code FROM users WHERE starts_with(id, '{ANONYMOUS}')")
-    if anonymous:
-        events.anonymous = np.zeros(len(user_ids), np.bool_)
-        events.anonymous[anonymous] = True
     if time_format:
         follows_dates = (
             dataset is not None and dataset.times is not None and are_dates(dataset.times)
@@ -96,6 +97,29 @@ def _number(raw: Raw, role: str) -> Texts:
             f"The {role} id {broken[0][:60]!r} runs over several lines. Look for a stray quote."
         )
     return database.texts(f"SELECT id FROM {role}s ORDER BY code")
+
+
+def _with_guests(database: Database, known: Texts) -> tuple[Texts, Array]:
+    """Number the anonymous histories, in the table `guests`. Returns all ids, and their flags."""
+    first = database.values(f"SELECT count(*) FROM users WHERE id < '{ANONYMOUS}'")[0]
+    count = database.values(
+        f"""CREATE OR REPLACE TABLE guests AS
+        SELECT guest, ({first} + row_number() OVER (ORDER BY guest) - 1)::INTEGER AS code
+        FROM (SELECT DISTINCT guest FROM judged WHERE guest IS NOT NULL AND item IS NOT NULL)"""
+    )[0]
+    database.run(f"UPDATE users SET code = code + {count} WHERE code >= {first}")
+    anonymous = np.zeros(len(known) + count, np.bool_)
+    anonymous[first : first + count] = True
+    if not count:
+        return known, anonymous
+    # Numbers of one length sort as text does.
+    new = database.texts(
+        f"SELECT '{ANONYMOUS}' || (range + {10 ** len(str(count))}) FROM range({count})"
+    )
+    cut = known.offsets[first]
+    utf8 = np.concatenate([known.utf8[:cut], new.utf8, known.utf8[cut:]])
+    lengths = np.insert(np.diff(known.offsets), first, np.diff(new.offsets))
+    return Texts(utf8, offsets_of(lengths)), anonymous
 
 
 def _kind_names(raw: Raw, reading: RowFilters) -> tuple[str, ...]:
@@ -176,23 +200,28 @@ def _ordered(
     user_count: int,
 ) -> tuple[Array, dict[str, Array]]:
     """Offsets per user and the selected columns. DuckDB sorts, and only the result is held."""
-    order = ["users.code", *(name for name in ("parts", "times") if name in selected)]
+    order = ["owner", *(name for name in ("parts", "times") if name in selected)]
     order += [time_format.finer] if time_format and time_format.finer else []
     order += ["ordinal"] if "ordinal" in raw.columns else []
     if "position" in raw.columns:
         # Positions start again in each session or order, so each of those stays in one piece.
         groups = [f'"{role}"' for role in ("session", "order") if role in raw.columns]
-        window = f"OVER (PARTITION BY {', '.join(['users.code', *groups])})"
+        window = f"OVER (PARTITION BY {', '.join(['owner', *groups])})"
         order += [f"min(position) {window}", f"min(row) {window}"] if groups else []
         order += ["position"]
     outputs = ", ".join(f"{sql} AS {name}" for name, (sql, _) in selected.items())
-    sql = f"""SELECT users.code AS users, {outputs}
-        FROM judged JOIN users ON users.id = judged."user" JOIN items ON items.id = judged.item
+    owner, joins = "users.code", 'JOIN users ON users.id = judged."user"'
+    if raw.guest:
+        owner, joins = (
+            "coalesce(users.code, guests.code)",
+            f"LEFT {joins} LEFT JOIN guests USING (guest)",
+        )
+    sql = f"""SELECT {owner} AS owner, {outputs} FROM judged {joins} JOIN items ON items.id = item
         WHERE reason IS NULL ORDER BY {", ".join(order)}, row"""
     arrays: dict[str, Array] = {name: np.empty(rows, kind) for name, (_, kind) in selected.items()}
     lengths, done = np.zeros(user_count, np.int64), 0
     for batch in raw.database.batches(sql):
-        users = np.from_dlpack(batch["users"])
+        users = np.from_dlpack(batch["owner"])
         lengths[users[0] : users[-1] + 1] += np.bincount(users - users[0])
         for name, array in arrays.items():
             array[done : done + len(users)] = batch[name].to_numpy(zero_copy_only=False)

@@ -28,7 +28,7 @@ def open_tables(
             database, source, reading.get("sheet"), expected.earlier.get("sheet")
         )
         texts = [as_text(database, sheet, "utf-8") for sheet in sheets]
-        return [open_delimited(database, text, expected, ",") for text in texts if text.quotes]
+        return [open_delimited(database, text, expected, ",") for text in texts if text.has_quotes]
     text = as_text(database, source, reading.get("encoding"), expected.earlier.get("encoding"))
     if not text.start.strip(" \n\t,;"):
         return []

@@ -8,8 +8,6 @@ from seqrec_cli.data.readers.staging import GROUP_ROLES, Raw
 
 log = logging.getLogger(__name__)
 
-# Real ids are stripped of spaces, so none starts like this.
-ANONYMOUS = " anonymous "
 # The share of rows in which the usual column of ids may be blank, before a fuller one is used.
 _MOST_BLANK = {"user": 0.5, "item": 0.2}
 _WHOLE_NUMBER = r"(0|-?[1-9]\d*)"
@@ -116,23 +114,25 @@ def _group_anonymous_rows(raw: Raw) -> None:
     roles = [role for role in (*GROUP_ROLES, "other user") if role in raw.columns]
     if not roles or not database.rows('FROM raw WHERE "user" IS NULL AND item IS NOT NULL LIMIT 1'):
         return
-    joins, names = "", []
-    owners: list[str] = []  # the order's comes before the session's
+    keys = []
     for role in roles:
         table = database.new_name()
         database.run(
-            f"""CREATE TABLE {table} AS
-            SELECT "{role}" AS key, if(min("user") = max("user"), min("user"), NULL) AS owner
+            f"""CREATE TABLE {table} AS SELECT "{role}" AS key, count(*) AS rows,
+            if(min("user") = max("user"), min("user"), NULL) AS owner
             FROM raw WHERE "user" IS NOT NULL AND key IS NOT NULL GROUP BY key"""
         )
         # A counter, such as each user's order number, is shared by strangers.
-        shared = f"""SELECT 2 * count_if(owner IS NULL) > count(*) FROM raw
-            JOIN {table} ON key = "{role}" WHERE "user" IS NOT NULL"""
+        shared = f"SELECT 2 * sum(rows) FILTER (owner IS NULL) > sum(rows) FROM {table}"
         if database.values(shared)[0]:
             continue
-        names.append(f"""'{ANONYMOUS}{role} ' || "{role}"::VARCHAR""")
-        if role != "other user":  # a device may be shared, over months
-            joins += f' LEFT JOIN {table} ON {table}.key = "{role}"'
-            owners.insert(0, f"{table}.owner")
-    if names:
-        raw.replace({"user": f'coalesce("user", {", ".join([*owners, *names])})'}, joins)
+        keys.append(f"""if("{role}" IS NULL, NULL, hash("{role}", '{role}'))""")
+        database.run(
+            f"""CREATE OR REPLACE TABLE {table} AS FROM {table} WHERE owner IS NOT NULL
+            AND key IN (SELECT "{role}" FROM raw WHERE "user" IS NULL)"""
+        )
+        # A device may be shared, over months.
+        if role != "other user" and database.rows(f"FROM {table} LIMIT 1"):
+            raw.joins += f' LEFT JOIN {table} ON {table}.key = "{role}"'
+            raw.owners.insert(0, f"{table}.owner")  # the order's comes before the session's
+    raw.guest = f"coalesce({', '.join(keys)})" if keys else None

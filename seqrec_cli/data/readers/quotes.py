@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import numpy as np
+
 from seqrec_cli.data.readers.database import Database
 from seqrec_cli.data.readers.table import QuoteError
 from seqrec_cli.data.readers.text import LONGEST_LINE
@@ -28,6 +30,8 @@ def has_multiline_fields(
     database: Database, label: str, path: Path, separator: str, width: int
 ) -> bool:
     """Raises if a quote is never closed, or if most such fields start and end in whole rows."""
+    if not _has_odd_line(path):
+        return False
     cut, letter = re.escape(separator), re.escape(separator[0])
     paired = f'(?: ?"(?:[^"]|"")*" *|[^"{letter}]*)'
     unpaired = database.batches(
@@ -56,6 +60,17 @@ def has_multiline_fields(
     if opener is not None or (strays and 2 * len(strays) >= fields):
         raise QuoteError(label, _line_number(path, strays[0] if opener is None else opener))
     return fields > 0
+
+
+def _has_odd_line(path: Path) -> bool:
+    """Whether a line has an odd number of quotes."""
+    with path.open("rb") as file:
+        while block := file.read(1 << 18) + file.readline():
+            text = np.frombuffer(block, np.uint8)
+            starts = np.append(0, np.flatnonzero(text == ord("\n")))
+            if np.bitwise_xor.reduceat((text == ord('"')).view(np.uint8), starts).any():
+                return True
+    return False
 
 
 def _line_number(path: Path, wanted: str) -> int:

@@ -56,6 +56,11 @@ class Raw:
     database: Database
     columns: dict[str, str] = field(default_factory=dict)  # the files' names, by role
     file_ends: list[int] = field(default_factory=list)  # in rows
+    # For rows with no user: SQL for the user of their order or session, with the joins that it
+    # needs, and SQL for a key of their anonymous history.
+    owners: list[str] = field(default_factory=list)
+    joins: str = ""
+    guest: str | None = None
     _counts: dict[str, str] = field(default_factory=dict)
 
     def counts(self, role: str) -> str:
@@ -73,13 +78,12 @@ class Raw:
         for role in self._counts.keys() & roles:
             self.database.run(f"DROP TABLE {self._counts.pop(role)}")
 
-    def replace(self, values: Mapping[str, str], joins: str = "") -> None:
+    def replace(self, values: Mapping[str, str]) -> None:
         """Give columns new values. Unlike an UPDATE, this can spill to disk."""
         if values:
             replaced = ", ".join(f'{sql} AS "{role}"' for role, sql in values.items())
             self.database.run(
-                f"CREATE OR REPLACE TABLE raw AS SELECT raw.* REPLACE ({replaced}) FROM raw {joins}"
-                + (" ORDER BY raw.rowid" if joins else "")
+                f"CREATE OR REPLACE TABLE raw AS SELECT * REPLACE ({replaced}) FROM raw"
             )
             self.forget_counts(*values)
 
@@ -167,7 +171,10 @@ def stage(
 
 def _cells(each: LogTable) -> str:
     """A FROM clause. In two steps, each cell is trimmed once and not at every use."""
-    trimmed = ", ".join(f'trim({c.sql}) AS "{role}"' for role, c in each.roles.items())
+    trim = "trim" if each.table.has_spaces else ""
+    texts = {role: f"{trim}({column.sql})" for role, column in each.roles.items()}
+    texts |= {role: f"lower({texts[role]})" for role in texts.keys() & {"kind", "label"}}
+    trimmed = ", ".join(f'{sql} AS "{role}"' for role, sql in texts.items())
     cells = ", ".join(f"""nullif("{role}", '') AS "{role} cell\"""" for role in each.roles)
     rows = f"SELECT {trimmed}, {each.table.broken} AS broken FROM {each.table.source}"
     return f"(SELECT {cells}, broken FROM ({rows}))"
@@ -181,8 +188,6 @@ def _values(each: LogTable) -> dict[str, str]:
         values[role] = f"if({values[role]} IS NULL, NULL, hash({values[role]}))"
     for role in values.keys() & {"ordinal", "position"}:
         values[role] = f"try_cast(ltrim({values[role]}, '#') AS DOUBLE)"
-    if "kind" in values:
-        values["kind"] = f"coalesce(lower({values['kind']}), 'unknown')"
     return values
 
 
@@ -206,9 +211,9 @@ def _fault(database: Database, each: LogTable, min_rating: float | None) -> str:
         has_sign = f"({amount} NOT BETWEEN '0' AND ':' OR suffix({amount}, '-'))"
         tests.append((f"{has_sign} AND regexp_matches({amount}, '{negative}')", Drop.RETURN))
     if "kind" in cells:
-        tests.append((f"list_contains({_RETURN_KINDS}, lower({cells['kind']}))", Drop.RETURN))
+        tests.append((f"list_contains({_RETURN_KINDS}, {cells['kind']})", Drop.RETURN))
     if "label" in cells:
-        is_unclicked = f"list_contains({list(NO_CLICK)}, lower({cells['label']}))"
+        is_unclicked = f"list_contains({list(NO_CLICK)}, {cells['label']})"
         tests.append((is_unclicked, Drop.NOT_CLICKED))
     cases = " ".join(f"WHEN {test} THEN {drop}" for test, drop in tests)
     return f"CASE WHEN broken IS NOT NULL THEN broken {cases} END"

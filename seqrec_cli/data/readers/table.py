@@ -38,6 +38,7 @@ class SourceTable:
     columns: Sequence[Column]
     has_header: bool = True
     broken: str = "NULL"  # SQL for TOO_WIDE or NOT_JSON, in a row that could not be parsed
+    has_spaces: bool = True  # False where no cell needs trimming
 
     def __post_init__(self) -> None:
         check_width(self.label, len(self.columns))

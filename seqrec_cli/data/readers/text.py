@@ -22,7 +22,8 @@ _ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 class Text:
     file: File
     start: str  # about its first megabyte
-    quotes: int
+    has_quotes: bool
+    has_spaces: bool  # or any character beyond ASCII, which may be one
 
     def first_lines(self, count: int) -> list[str]:
         lines = self.start.split("\n", count)
@@ -83,10 +84,11 @@ def _unknown_encoding(file: File) -> InputError:
 
 
 def _decoded(database: Database, file: File, encoding: str) -> Text:
-    start, quotes = "", 0
+    start, has_quotes, has_spaces = "", False, False
     with file.path.open(encoding=encoding) as text:
         for block in _blocks(file, text):
-            start, quotes = start or block, quotes + block.count('"')
+            start, has_quotes = start or block, has_quotes or '"' in block
+            has_spaces = has_spaces or " " in block or not block.isascii()
             if start.count("\0", 0, 400) > min(len(start), 400) // 4:
                 raise UnicodeDecodeError(encoding, file.head(_BLOCK), 0, 1, "full of NULs")
         is_clean = encoding == "utf-8" and text.newlines in (None, "\n")
@@ -98,7 +100,7 @@ def _decoded(database: Database, file: File, encoding: str) -> Text:
         ):
             copy.writelines(block.replace("\ufeff", "") for block in _blocks(file, text))
         file = replace(file, path=path)
-    return Text(file, start.removeprefix("\ufeff"), quotes)
+    return Text(file, start.removeprefix("\ufeff"), has_quotes, has_spaces)
 
 
 def _blocks(file: File, text: TextIO) -> Iterator[str]:

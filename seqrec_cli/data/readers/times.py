@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import duckdb
 
@@ -52,7 +53,21 @@ class TimeFormat:
     @property
     def clamped(self) -> str:
         """SQL for the time, or EARLIEST or LATEST where there is none."""
-        return f"greatest({EARLIEST}, least({LATEST}, coalesce({self.sql}, {LATEST})))"
+        return _clamped(self.sql)
+
+
+_UNKNOWN = TimeFormat("NULL::BIGINT", "unknown")
+
+
+class _Numbers(NamedTuple):
+    """The finite numbers among the times."""
+
+    found: int
+    filled: int  # rows with any time
+    rows: int
+    low: float
+    high: float
+    has_fractions: bool
 
 
 def time_format_of(database: Database, given: str | None, earlier: str | None) -> TimeFormat:
@@ -74,6 +89,12 @@ def time_format_of(database: Database, given: str | None, earlier: str | None) -
             f"Unknown --time-format {given!r}. Choose from: {', '.join((*_ORDERS, *_UNITS))}, "
             "ordinal; or give a pattern such as '%d.%m.%Y %H:%M'."
         )
+    unit = given if given in _UNITS else None
+    # Where the first time is a number, one scan usually shows that all are.
+    if database.rows(f"FROM (FROM raw LIMIT 1) WHERE {_NUMBER} IS NOT NULL"):
+        counted = _numbers_in(database)
+        if counted.found == counted.filled:
+            return _numeric_format(database, counted, unit, False) or _UNKNOWN
     texts = _unparsed(database, _NUMBER)
     for spelling, rewritten in _REWRITES.items():
         if any(re.fullmatch(spelling, text) for text in texts):
@@ -81,11 +102,11 @@ def time_format_of(database: Database, given: str | None, earlier: str | None) -
             database.run(f"UPDATE raw SET time = {rewritten} WHERE {matching}")
             texts = _unparsed(database, _NUMBER)
     dates = _date_format(database, texts, given if given in _ORDERS else None)
-    numbers = _numeric_format(database, given if given in _UNITS else None, dates is not None)
+    numbers = _numeric_format(database, _numbers_in(database), unit, dates is not None)
     if numbers and dates:
         both = f"{dates.spelling} and {numbers.spelling}"
         return TimeFormat(f"coalesce({dates.sql}, {numbers.sql})", both, None, dates.date_order)
-    return numbers or dates or TimeFormat("NULL::BIGINT", "unknown")
+    return numbers or dates or _UNKNOWN
 
 
 def _unparsed(database: Database, sql: str) -> list[str]:
@@ -95,11 +116,19 @@ def _unparsed(database: Database, sql: str) -> list[str]:
     return database.values(f"SELECT min(time) FROM ({texts}) GROUP BY {shape} ORDER BY 1")
 
 
-def _numeric_format(database: Database, unit: str | None, has_dates: bool) -> TimeFormat | None:
-    count, rows, low, high, has_fractions = database.rows(
-        f"""SELECT count(n), count(*), min(n), max(n), bool_or(n != floor(n))
-        FROM (SELECT {_NUMBER} AS n FROM raw) WHERE n IS NULL OR isfinite(n)"""
-    )[0]
+def _numbers_in(database: Database) -> _Numbers:
+    return _Numbers(
+        *database.rows(
+            f"""SELECT count(n), count(time), count(*), min(n), max(n), bool_or(n != floor(n))
+        FROM (SELECT time, {_NUMBER} AS n FROM raw) WHERE n IS NULL OR isfinite(n)"""
+        )[0]
+    )
+
+
+def _numeric_format(
+    database: Database, numbers: _Numbers, unit: str | None, has_dates: bool
+) -> TimeFormat | None:
+    count, _, rows, low, high, has_fractions = numbers
     if not count:
         return None
     finer = "try_cast(time AS BIGINT)" if high >= 1e17 else _NUMBER if has_fractions else None
@@ -142,10 +171,13 @@ def _reading_nearly_all(database: Database, readings: dict[str, str], count: int
     return best if len(others) <= min(_MOST_PLACEHOLDERS, read[best]) else ""
 
 
+def _clamped(sql: str) -> str:
+    return f"greatest({EARLIEST}, least({LATEST}, coalesce({sql}, {LATEST})))"
+
+
 def _in_range(sql: str) -> str:
     """The value, or NULL for a year that no log has."""
-    clamped = f"greatest({EARLIEST}, least({LATEST}, coalesce({sql}, {LATEST})))"
-    return f"nullif(nullif({clamped}, {EARLIEST}), {LATEST})"
+    return f"nullif(nullif({_clamped(sql)}, {EARLIEST}), {LATEST})"
 
 
 def _parsed(database: Database, patterns: list[str]) -> str:
