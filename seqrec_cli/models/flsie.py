@@ -24,7 +24,7 @@ _BIAS_SCALE = 10.0
 _WAIT_BUCKETS = 32
 # In training this share of histories is read without times, as a visitor's is.
 _UNTIMED_SHARE = 0.1
-# The most numbers that `freeze` precomputes: 128 MiB.
+# The most numbers that `prepare_for_scoring` precomputes: 128 MiB.
 _LARGEST_FROZEN_TABLE = 1 << 25
 
 
@@ -193,9 +193,9 @@ class Flsie(Model):
     def encode(self, histories: Histories) -> Tensor:
         return self.read(histories).queries
 
-    def freeze(self) -> None:
+    def prepare_for_scoring(self) -> None:
         """Where everyone shares one attention query, attend over each item's features only once."""
-        super().freeze()
+        super().prepare_for_scoring()
         is_shared = not (self.settings.user_vector or self.user_fields)
         fits = self.item_count * self.settings.width <= _LARGEST_FROZEN_TABLE
         if is_shared and self.fields and fits:

@@ -103,7 +103,7 @@ def _key_of(name: str) -> str:
 class Linear(nn.Linear):
     transposed: Tensor | None = None
 
-    def freeze(self) -> None:
+    def prepare_for_scoring(self) -> None:
         """Keep the weight as the product reads it, if it is small."""
         if self.weight.numel() <= LARGEST_WEIGHT:
             self.transposed = self.weight.t().contiguous()
@@ -123,7 +123,7 @@ class Recurrence(nn.Module):
         self.weight = nn.Parameter(torch.empty(3 * width, width))
         nn.init.uniform_(self.weight, -(width**-0.5), width**-0.5)
 
-    def freeze(self) -> None:
+    def prepare_for_scoring(self) -> None:
         """Store the weight by columns, as the CPU's kernel reads it."""
         if self.weight.is_cpu:
             self.weight.data = self.weight.t().contiguous().t()

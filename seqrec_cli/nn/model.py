@@ -117,11 +117,11 @@ class Model(nn.Module):
         """A vector per item. In training, `as_of` is a time per item: nothing later may count."""
         raise NotImplementedError
 
-    def freeze(self) -> None:
+    def prepare_for_scoring(self) -> None:
         """Called before scoring, once the weights no longer change: the place to precompute."""
         for module in self.modules():
             if isinstance(module, Linear | Recurrence):
-                module.freeze()
+                module.prepare_for_scoring()
             # As plain attributes these skip nn.Module.__getattr__, which slows single requests.
             vars(module).update(module.named_parameters(recurse=False))
             vars(module).update(module.named_children())

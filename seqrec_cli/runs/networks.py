@@ -31,7 +31,7 @@ def with_weights(run: Run, weights: Mapping[str, Array], device: torch.device) -
     except RuntimeError as error:
         raise storage.damaged(run.folder, "its weights do not fit its settings") from error
     with torch.no_grad():
-        model.requires_grad_(False).to(device).eval().freeze()
+        model.requires_grad_(False).to(device).eval().prepare_for_scoring()
     return model
 
 

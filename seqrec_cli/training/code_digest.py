@@ -4,7 +4,7 @@ import ast
 import hashlib
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -22,7 +22,8 @@ from types import (
 )
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from seqrec_cli.versions import __version__
 
@@ -31,11 +32,12 @@ _PACKAGE = Path(__file__).parents[1]
 _SHARED_FOLDERS = ("kernels", "nn", "scoring", "evaluation", "training")
 
 
-def code_digest(classes: Iterable[type]) -> str:
+def code_digest(classes: Iterable[type], data: object = None) -> str:
     """Covers seqrec's training code, and the classes' files with the local files they import.
 
     A user's classes are also read as they are in memory: a notebook's have no file, and a file
-    may have changed since it was imported. Installed libraries and data files are left out.
+    may have changed since it was imported. Installed libraries are left out. `data` is what the
+    classes made of any files that they read.
     """
     bases = [base for each in classes for base in each.__mro__]
     code = _Code({base.__module__.partition(".")[0] for base in bases} - {"torch"})
@@ -43,9 +45,28 @@ def code_digest(classes: Iterable[type]) -> str:
         if base.__module__.startswith("seqrec_cli.models."):
             code.add_module(base.__module__)
         code.add(base)
+    code.add(data)
     for content in sorted(code.files.values()):
         code.digest.update(content)
     return code.digest.hexdigest()[:16]
+
+
+def preset_weights(build: Callable[[], nn.Module]) -> dict[str, bytes]:
+    """A hash of each weight or buffer that a constructor does not draw at random."""
+
+    def hashes() -> dict[str, bytes]:
+        model = build()
+        tensors = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+        as_bytes = {
+            name: t.detach().to_dense().flatten().view(torch.uint8) for name, t in tensors.items()
+        }
+        return {
+            name: hashlib.sha256(each.contiguous().numpy().data).digest()
+            for name, each in as_bytes.items()
+        }
+
+    first, second = hashes(), hashes()
+    return {name: value for name, value in first.items() if second.get(name) == value}
 
 
 @cache

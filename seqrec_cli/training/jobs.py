@@ -24,9 +24,10 @@ from seqrec_cli.nn.settings import SECOND_STAGE_SETTINGS, Settings
 from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.scoring.loading import repeat_policy
 from seqrec_cli.scoring.registry import is_built_in, parts_for
+from seqrec_cli.scoring.stored import count_parts
 from seqrec_cli.training import holdout, memory, warm_start
 from seqrec_cli.training.batches import training_examples
-from seqrec_cli.training.code_digest import code_digest
+from seqrec_cli.training.code_digest import code_digest, preset_weights
 from seqrec_cli.training.second_stage import copy_second_stage, fit_second_stage
 from seqrec_cli.training.trainer import Observer, fit_network
 from seqrec_cli.training.world import World
@@ -61,7 +62,6 @@ class Job:
     ) -> "Job":
         """Check every choice, so that a mistake is reported before anything is written."""
         kind, changes = model_class(model), changes or {}
-        code = code_digest([kind])
         if parent is not None:
             changes = {**warm_start.inherited_settings(parent, kind, preset), **changes}
             preset = preset or parent.record.preset
@@ -72,11 +72,14 @@ class Job:
         split = holdout.predicting(dataset, settings.predict)
         with torch.random.fork_rng([]):
             kind(split, settings)
+            is_own = not kind.__module__.startswith("seqrec_cli.")
+            pretrained = preset_weights(partial(kind, split, settings)) if is_own else None
+        code = code_digest([kind], pretrained)
         if kind.is_trained:
             training_examples(split, settings.predict, not kind.reads_history)
         parts = parts_for(dataset, policy, settings.ranker_without)
         own = [part for part in parts if settings.ranker != "off" and not is_built_in(part)]
-        parts_code = code_digest(own) if own else ""
+        parts_code = code_digest(own, count_parts(own, split)) if own else ""
         return cls(kind, dataset, settings, preset, seed, policy, code, parts_code, parent)
 
     def key(self, device: torch.device) -> str:

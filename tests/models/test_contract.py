@@ -149,7 +149,7 @@ def test_freezing_changes_no_query(variant):
     model = untrained(variant, dataset).requires_grad_(False)
     histories = Histories.before(dataset.split.valid, dataset, Log.of(dataset, CPU))
     expected = model.queries(histories)
-    model.freeze()
+    model.prepare_for_scoring()
     assert_close(expected, model.queries(histories))
     assert_close(expected[3:4], model.queries(histories.take(slice(3, 4))))
 

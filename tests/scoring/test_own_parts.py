@@ -10,6 +10,7 @@ from seqrec_cli import models
 from seqrec_cli.bench import plan
 from seqrec_cli.bench.measure import measure
 from seqrec_cli.scoring import registry
+from seqrec_cli.training.jobs import Job
 from tests.logs import QUICK, dataset_of, quick_run, walks
 
 RANKED = {"ranker": "on", "epochs": 1}
@@ -175,3 +176,23 @@ def test_a_source_of_the_wrong_shape_is_named():
     seqrec.register(type("Own", (seqrec.CandidateSource,), members))
     with pytest.raises(seqrec.InputError, match="own must give SparseRows"):
         quick_run(dataset_of(walks(users=100)), RANKED)
+
+
+def test_a_run_is_not_reused_once_a_file_that_its_code_reads_has_changed(tmp_path):
+    class Pretrained(seqrec.Model):
+        name = "pretrained"
+
+        def __init__(self, dataset, settings):
+            super().__init__(dataset, settings)
+            self.items, self.drawn = seqrec.Table(dataset.item_ids, 1), torch.nn.Linear(2, 2)
+            self.items.weight.data[0] = float((tmp_path / "vectors").read_text())
+
+    seqrec.register(Pretrained)
+    group(None, lambda dataset: {"margin": float((tmp_path / "margins").read_text())})
+    keys = []
+    for vectors, margins in ("11", "11", "21", "12"):
+        (tmp_path / "vectors").write_text(vectors)
+        (tmp_path / "margins").write_text(margins)
+        job = Job.of("pretrained", dataset_of(walks(users=9)), changes=RANKED)
+        keys.append(job.key(torch.device("cpu")))
+    assert keys[0] == keys[1] and len({*keys}) == 3
