@@ -14,6 +14,7 @@ from seqrec_cli.errors import InputError
 log = logging.getLogger(__name__)
 
 _LONGEST_ORDER_DAYS = 30
+_LONGEST_ORDER = _LONGEST_ORDER_DAYS * MICROSECONDS_PER_DAY
 
 
 def gather_orders(events: Log, is_named: bool) -> None:
@@ -43,11 +44,13 @@ def gather_orders(events: Log, is_named: bool) -> None:
         pairs = (owners[lines] << 32) | orders[span][lines]
         by_order = np.argsort(pairs, kind="stable")
         lines, firsts = lines[by_order], np.flatnonzero(np.diff(pairs[by_order], prepend=-1))
-        sizes = np.diff(firsts, append=len(lines))
-        shared = np.repeat(keys[span][lines[firsts + sizes - 1 if is_timed else firsts]], sizes)
-        if not np.array_equal(shared, keys[span][lines]):
-            days = (shared - keys[span][lines]).astype(np.int64) // MICROSECONDS_PER_DAY
-            far_apart += int(np.count_nonzero(days > _LONGEST_ORDER_DAYS))
+        own = keys[span][lines]
+        if is_timed:
+            far_apart += int(np.count_nonzero(_shared(own, firsts, True) - own > _LONGEST_ORDER))
+            if not is_named:  # a number that comes round again, or one line with a wrong date
+                firsts = np.union1d(firsts, np.flatnonzero(np.diff(own) > _LONGEST_ORDER) + 1)
+        shared = _shared(own, firsts, is_timed)
+        if not np.array_equal(shared, own):
             keys[span][lines] = shared
             order = np.lexsort((keys[span], owners))
             for column in events.columns.values():
@@ -58,6 +61,12 @@ def gather_orders(events: Log, is_named: bool) -> None:
             f"{_LONGEST_ORDER_DAYS} days apart, so it may not be an order's id. If it is, name it "
             "with --order-col; if not, pass --order-col none."
         )
+
+
+def _shared(keys: Array, firsts: Array, takes_last: bool) -> Array:
+    """Per line, the first or the last key of its run."""
+    sizes = np.diff(firsts, append=len(keys))
+    return np.repeat(keys[firsts + sizes - 1 if takes_last else firsts], sizes)
 
 
 def _has_scattered_order(owners: Array, orders: Array, keys: Array) -> bool:

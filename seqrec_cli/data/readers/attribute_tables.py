@@ -32,8 +32,13 @@ class AttributeTable:
 
 
 def open_attribute_table(
-    database: Database, sources: Sequence[Input], side: Side, reading: Reading
+    database: Database,
+    sources: Sequence[Input],
+    side: Side,
+    reading: Reading,
+    log_columns: Mapping[str, str] | None = None,
 ) -> AttributeTable:
+    """`log_columns` are the names by role in the log, which show a table that is cut from it."""
     given = str(reading.get(f"{side}_col") or "")
     given = "" if given.isdecimal() else given  # a position in the log says nothing of this table
     known = names.usual_names([side, "name"]) | {"id", names.simplified(given) or "id"}
@@ -48,12 +53,21 @@ def open_attribute_table(
     if pivoted := _pivoted(database, firsts, key):
         return AttributeTable([pivoted], pivoted.columns[0])
     others = replace(table, columns=[column for column in table.columns if column != key])
-    roles = {role: found[0] for role in _EVENT_ROLES if (found := _columns(others, role, reading))}
-    roles.pop(side, None)
-    marks = {"item": ("user", "session", "order"), "user": ("item", "order")}[side]
-    if roles.keys().isdisjoint(marks) or not _has_repeated_ids(database, firsts, key):
+    known_roles = {role: reading.get(f"{role}_col") for role in _EVENT_ROLES} | {
+        **(log_columns or {})
+    }
+    in_log = {role: _named(others, known_roles[role]) for role in _EVENT_ROLES if role != side}
+    roles = {
+        role: found[0]
+        for role in in_log
+        if (found := in_log[role] or names.recognised(others.columns, role))
+    }
+    marks = {"item": ["user", "session", "order"], "user": ["item", "order"]}[side]
+    marks += ["time"] if in_log["time"] else []
+    if roles.keys().isdisjoint(marks):
         return AttributeTable(firsts, key)
-    return _as_log(firsts, key, roles, side)
+    is_log = _has_repeated_ids(database, firsts, key, [roles[m] for m in marks if m in roles])
+    return _as_log(firsts, key, roles, side) if is_log else AttributeTable(firsts, key)
 
 
 def open_log_as_table(
@@ -69,20 +83,26 @@ def _as_log(
     files: list[SourceTable], key: Column, roles: Mapping[str, Column], side: Side
 ) -> AttributeTable:
     # One user's rows agree on the user's town, and one order's rows on the order's total.
-    sources = ("user", "session", "order") if side == "item" else ("order", "time", "item")
+    sources = ("user", "session", "order", "time") if side == "item" else ("order", "time", "item")
     source = next(roles[role] for role in sources if role in roles)
     return AttributeTable(files, key, [c for role, c in roles.items() if side not in role], source)
 
 
-def _columns(table: SourceTable, role: str, reading: Mapping[str, Any]) -> list[Column]:
-    given = str(reading.get(f"{role}_col") or "0").split(",")[0]
-    by_flag = [] if given.isdecimal() else names.named(table, given)
-    return by_flag or names.recognised(table.columns, role)
+def _named(table: SourceTable, flag: object) -> list[Column]:
+    """The column that a log's flag names. A position in the log says nothing of this table."""
+    name = re.split("[,+]", str(flag or "0"))[0]
+    return [] if name.isdecimal() else names.named(table, name)
 
 
-def _has_repeated_ids(database: Database, files: list[SourceTable], key: Column) -> bool:
-    ids = " UNION ALL ".join(f"SELECT {key.cleaned} AS id FROM {each.source}" for each in files)
-    repeated = f"SELECT id FROM ({ids}) WHERE id IS NOT NULL GROUP BY id HAVING count(*) > 1"
+def _has_repeated_ids(
+    database: Database, files: list[SourceTable], key: Column, varying: list[Column]
+) -> bool:
+    """Whether an id has rows that differ in these columns."""
+    cells = f"{key.cleaned} AS id, hash({', '.join(each.cleaned for each in varying)}) AS rest"
+    ids = " UNION ALL ".join(f"SELECT {cells} FROM {each.source}" for each in files)
+    repeated = (
+        f"SELECT id FROM ({ids}) WHERE id IS NOT NULL GROUP BY id HAVING min(rest) < max(rest)"
+    )
     scan(database, files[0].label, f"CREATE OR REPLACE TABLE repeated AS {repeated} LIMIT 1")
     return bool(database.rows("FROM repeated"))
 
@@ -96,7 +116,11 @@ def _pivoted(database: Database, files: list[SourceTable], key: Column) -> Sourc
     )
     if name is None or value is None or len(columns) > 5:
         return None
-    time = next((column.cleaned for column in names.recognised(files[0].columns, "time")), "''")
+    times = names.recognised(files[0].columns, "time")
+    # A table of songs has a key, and may have a value.
+    if len(columns) > 3 + len(times) and not _has_repeated_ids(database, files, key, [name]):
+        return None
+    time = times[0].cleaned if times else "''"
     cells = f"{key.cleaned} AS id, {name.cleaned} AS name, {value.cleaned} AS value, {time} AS time"
     rows = " UNION ALL ".join(f"SELECT {cells} FROM {each.source}" for each in files)
     table = database.new_name()

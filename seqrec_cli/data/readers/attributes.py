@@ -19,6 +19,7 @@ from seqrec_cli.data.readers.database import Database
 from seqrec_cli.data.readers.numbers import numbers_of
 from seqrec_cli.data.readers.sheet import Sheet, load_sheet
 from seqrec_cli.data.readers.table import Column, SourceTable
+from seqrec_cli.data.readers.tallies import is_tally
 from seqrec_cli.data.storage import Array
 from seqrec_cli.errors import InputError
 
@@ -34,13 +35,6 @@ _CODE_NAME = re.compile(
     r"|(category|brand|department|aisle|group|type|vendor|store|shop|seller|parent)id$)"
 )
 _LIST_NAME = re.compile(r"(tags|genres|categories|keywords|labels|topics|collections)$")
-# Simplified names of figures that are counted from events, held-out ones included.
-_TALLY_NAME = re.compile(
-    r"(total|num|numberof|n|units|qty|quantity|times|lifetime|avg|average|mean)?"
-    r"(sales?|sold|orders?|purchases?|views?|clicks?|plays?|reviews?|ratings?|votes?|spent|spend"
-    r"|revenue)(count|total|rank|number|average|avg)?|popularity|bestseller(rank)?"
-    r"|last(order|purchase|sale|sold|view|seen|visit|item|product).*"
-)
 _FORCED_TYPE = re.compile(r"(.+?)(?::(number|category))?")
 
 
@@ -118,8 +112,7 @@ def _flaw_of_name(column: Column, opened: AttributeTable) -> str | None:
         return "describes the event"
     if names.simplified(column.name) in names.usual_names(["name"]):
         return "free text"
-    is_number = not column.examples or column.mostly(lambda text: re.search(r"\d", text))
-    if _TALLY_NAME.fullmatch(names.simplified(column.name)) and is_number:
+    if is_tally(column):
         return "counted from events"
     return None
 

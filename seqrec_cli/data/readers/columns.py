@@ -8,6 +8,7 @@ from seqrec_cli.data.choices import Reading
 from seqrec_cli.data.readers import names
 from seqrec_cli.data.readers.date_patterns import pattern_of
 from seqrec_cli.data.readers.delimited import Expected
+from seqrec_cli.data.readers.missing import NULL_SPELLINGS
 from seqrec_cli.data.readers.suggestions import check_one_item_per_row
 from seqrec_cli.data.readers.table import Column, SourceTable
 from seqrec_cli.errors import InputError
@@ -128,13 +129,13 @@ def _choose_extras(
 ) -> None:
     """Add the roles that order events, group them into orders, or mark a row as no event."""
 
-    def add(role: str, test: Callable[[str], bool] | None = None) -> None:
+    def add(role: str, test: Callable[[Column], bool] | None = None) -> None:
         if role not in flags and role not in chosen:
             # One column may both number and group the orders.
             taken = {key: column for key, column in chosen.items() if key != "order"}
             free = sorted(_free(table, taken), key=lambda column: not column.alias)
             found = names.recognised(free, role)
-            if found and (test is None or found[0].mostly(test)):
+            if found and (test is None or test(found[0])):
                 chosen[role] = found[0]
 
     time = chosen.get("time")
@@ -146,20 +147,35 @@ def _choose_extras(
         chosen.pop("time", None)  # the events of a listed history have none
     elif flags.get("time", "").lower() != "none":
         if "time" not in chosen:
-            add("ordinal", _is_count)
-        add("position", _is_count)
-    add("order")
+            add("ordinal", _holds_counts)
+        add("position", _holds_counts)
+    add("order", _holds_order_ids)
     if "order" not in flags and "order" not in chosen:
         is_shopify = bool(names.named(table, "Lineitem name"))
         numbers = names.named(table, "Name") if is_shopify else []
         if order := next(iter(numbers), chosen.get("ordinal")):
             chosen["order"] = order
     add("quantity")
-    add("label", lambda text: text.lower() in (*_CLICK, *NO_CLICK))
+    add("label", _holds_labels)
 
 
-def _is_count(text: str) -> bool:
-    return re.fullmatch(r"#?\d+(\.\d+)?", text) is not None
+def _holds_counts(column: Column) -> bool:
+    return column.mostly(re.compile(r"#?\d+(\.\d+)?").fullmatch)
+
+
+def _holds_order_ids(column: Column) -> bool:
+    """A bare `invoice` may also be an amount, or say whether one was sent."""
+    is_other = re.compile(r"\D*|[01]|\D*[\d,.]*[,.]\d\d\D*").fullmatch
+    return names.simplified(column.name) != "invoice" or not column.mostly(is_other)
+
+
+def _holds_labels(column: Column) -> bool:
+    """With a third value, it is a class or a count."""
+    labels = (*_CLICK, *NO_CLICK)
+    others = ("", "na", *(text.lower() for text in NULL_SPELLINGS), column.name.lower())
+    return column.mostly(lambda text: text.lower() in labels) and column.always(
+        lambda text: text.strip().lower() in (*labels, *others)
+    )
 
 
 def _flagged(table: SourceTable, role: str, name: str) -> Column:

@@ -95,15 +95,33 @@ def count_losses(raw: Raw, rows: int, reading: RowFilters, may_be_empty: bool) -
         losses.add(reasons[drop], count, f"row {first_row:,} of the data")
         if drop in _REMEDIES and count > max(1, MOST_UNREADABLE * rows):
             raise InputError(f"Too many rows cannot be read. {losses.sentence()}{_REMEDIES[drop]}")
+        if not may_be_empty:
+            _check_guess(raw, reading, drop, count, rows)
     is_filtered = any(drop >= Drop.LISTED_USER for drop, *_ in drops)
     # One day's file may well hold only guests, or only views of pages with no item.
     is_quiet = may_be_empty and any(drop in (Drop.NO_USER, Drop.NO_ITEM) for drop, *_ in drops)
+    is_quiet = is_quiet or (may_be_empty and bool(reading.get("sql")))
     if losses.total == rows and not is_filtered and not is_quiet:
         raise InputError(
             f"The log has no events. {losses.sentence()}It needs a row per event below its "
             "header, with a user and an item."
         )
     return losses
+
+
+def _check_guess(raw: Raw, reading: Mapping[str, Any], drop: int, count: int, rows: int) -> None:
+    """Refuse a column that was taken by its name, and drops more than such a column would."""
+    if drop == Drop.RETURN and "quantity" in raw.columns and count > max(rows / 2, 10):
+        role, doubt = "quantity", "a negative may not be a return, as in a stock ledger"
+    elif drop == Drop.NOT_CLICKED and count == rows:
+        role, doubt = "label", "0 may not mean unclicked"
+    else:
+        return
+    if f"{role}_col" not in reading:
+        raise InputError(
+            f"{raw.columns[role]!r} would drop {count:,} of {rows:,} rows, so {doubt}. Pass "
+            f"--{role}-col none to keep the rows, or name it with --{role}-col to drop them."
+        )
 
 
 def drop_untimed(raw: Raw, events: Log, time_format: TimeFormat, follows_dates: bool) -> None:

@@ -11,6 +11,7 @@ from seqrec_cli.data.filters import Log
 from seqrec_cli.data.ids import respelt
 from seqrec_cli.data.orders import align_parts, gather_orders
 from seqrec_cli.data.ragged import offsets_of
+from seqrec_cli.data.readers.counters import check_ordinal, position_group
 from seqrec_cli.data.readers.database import MEMORY_BYTES, Database
 from seqrec_cli.data.readers.dropped import count_losses, drop_untimed, judge_rows
 from seqrec_cli.data.readers.formats import Input
@@ -47,10 +48,14 @@ def read_log(
     if "history" in raw.columns:
         expand_histories(raw, has_parts=len(parts) > 1)
         rows = database.values("SELECT count(*) FROM raw")[0]
+    if "time_col" not in reading and raw.columns.get("ordinal") != earlier.get("order_col"):
+        check_ordinal(raw)
     prefixed = settle_ids(raw, missing, earlier.get("prefixed_user_cols", []) if dataset else None)
     user_ids, item_ids = _number(raw, "user"), _number(raw, "item")
     columns, time_format = raw.columns, None
+    group = position_group(raw)
     if "time" in columns:
+        _share_order_times(raw)
         time_format = time_format_of(
             database, reading.get("time_format"), earlier.get("time_format")
         )
@@ -64,13 +69,16 @@ def read_log(
     _announce(columns, time_format)
 
     selected = _selected(raw, time_format, kind_names, has_parts=len(parts) > 1)
-    offsets, arrays = _ordered(raw, selected, time_format, rows - losses.total, len(user_ids))
+    offsets, arrays = _ordered(
+        raw, selected, time_format, group, rows - losses.total, len(user_ids)
+    )
     as_read = {"users": len(user_ids), "items": len(item_ids), "events": rows}
     events = Log(user_ids, item_ids, offsets, arrays, losses, as_read, kind_names, item_names)
     events.columns_used, events.anonymous = columns, anonymous
     events.settled = {
         "prefixed_user_cols": prefixed,
         "time_format": time_format and time_format.date_order,
+        **{f"{role}_col": "none" for role in raw.passed_over & {"order", "label"}},
     }
     if time_format:
         follows_dates = (
@@ -97,6 +105,20 @@ def _number(raw: Raw, role: str) -> Texts:
             f"The {role} id {broken[0][:60]!r} runs over several lines. Look for a stray quote."
         )
     return database.texts(f"SELECT id FROM {role}s ORDER BY code")
+
+
+def _share_order_times(raw: Raw) -> None:
+    """Some exports write the time on an order's first line alone."""
+    if "order" not in raw.columns:
+        return
+    untimed = 'SELECT "order" FROM raw WHERE time IS NULL AND "order" IS NOT NULL'
+    if raw.database.rows(f"{untimed} LIMIT 1"):
+        raw.database.run(
+            f"""UPDATE raw SET time = shared FROM (
+                SELECT "order" AS key, min(time) AS shared FROM raw WHERE key IN ({untimed})
+                GROUP BY key HAVING min(time) = max(time)
+            ) WHERE time IS NULL AND "order" = key"""
+        )
 
 
 def _with_guests(database: Database, known: Texts) -> tuple[Texts, Array]:
@@ -196,6 +218,7 @@ def _ordered(
     raw: Raw,
     selected: dict[str, tuple[str, type]],
     time_format: TimeFormat | None,
+    group: str | None,
     rows: int,
     user_count: int,
 ) -> tuple[Array, dict[str, Array]]:
@@ -205,9 +228,7 @@ def _ordered(
     order += ["ordinal"] if "ordinal" in raw.columns else []
     if "position" in raw.columns:
         # Positions start again in each session or order, so each of those stays in one piece.
-        groups = [f'"{role}"' for role in ("session", "order") if role in raw.columns]
-        window = f"OVER (PARTITION BY {', '.join(['owner', *groups])})"
-        order += [f"min(position) {window}", f"min(row) {window}"] if groups else []
+        order += [f'min(row) OVER (PARTITION BY owner, "{group}")'] if group else []
         order += ["position"]
     outputs = ", ".join(f"{sql} AS {name}" for name, (sql, _) in selected.items())
     owner, joins = "users.code", 'JOIN users ON users.id = judged."user"'

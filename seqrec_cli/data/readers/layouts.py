@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from seqrec_cli.data.readers.files import File
+from seqrec_cli.data.readers.files import File, stem_of
 from seqrec_cli.data.readers.names import named
 from seqrec_cli.data.readers.table import Column, SourceTable
 from seqrec_cli.data.splits import TEST, TRAIN, VALID
@@ -49,8 +49,8 @@ _COMPANIONS = {
     r"yelp_academic_dataset_review\.json": r"yelp_academic_dataset_(tip|checkin)\.json",
 }
 _PART_NAMES = {
-    TRAIN: "train|training|base",
-    VALID: "valid|validation|val|dev",
+    TRAIN: "train|training",
+    VALID: "valid|validation|validate|val|dev",
     TEST: "test|testing",
 }
 
@@ -134,13 +134,13 @@ def parts_of(logs: Sequence[File]) -> dict[int, list[File]] | None:
     """The files of each part, if their names or their folders' give a split."""
     parts: dict[int | None, list[File]] = {}
     for file in logs:
-        words = re.split(r"[\W_\d]+", file.name.lower())
-        named = [p for p, name in _PART_NAMES.items() if {*words} & {*name.split("|")}]
-        named = named or [
-            p for p, name in _PART_NAMES.items() if re.fullmatch(name, file.folder.lower())
-        ]
+        name = re.sub(r"\.base$", ".train", file.name)  # MovieLens
+        words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+        named = _parts_named(words) or _parts_named([file.folder])
         parts.setdefault(named[-1] if named else None, []).append(file)
-    if parts.keys() == {None, VALID, TEST}:
+    # Beside other logs, `ab_test.csv` is one more, while `test.csv` is held out.
+    is_plain = all(_parts_named([stem_of(file.name)]) for file in parts.get(TEST, []))
+    if parts.keys() == {None, VALID, TEST} or (parts.keys() == {None, TEST} and is_plain):
         parts[TRAIN] = parts.pop(None)
     if TRAIN not in parts or not parts.keys() & {VALID, TEST}:
         return None
@@ -151,6 +151,14 @@ def parts_of(logs: Sequence[File]) -> dict[int, list[File]] | None:
             "and split anew."
         )
     return {part: parts[part] for part in (TRAIN, VALID, TEST) if part in parts}
+
+
+def _parts_named(words: Sequence[str]) -> list[int]:
+    return [
+        part
+        for part, name in _PART_NAMES.items()
+        if any(re.fullmatch(f"({name})(set|data)?", word, re.IGNORECASE) for word in words)
+    ]
 
 
 def bundle_of(files: Sequence[File]) -> Bundle:

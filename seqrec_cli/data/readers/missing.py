@@ -19,6 +19,7 @@ PLACEHOLDERS = (
     *("guest", "guest user", "anon", "anonymous", "(anonymous)", "visitor", "walk-in"),
 )
 _ZEROS = ("0", "0.0")
+_FEWEST_ROWS_TO_DWARF = 10  # for a user 0 beside a user 1
 
 
 def is_among(database: Database, sql: str, texts: Sequence[str]) -> str:
@@ -100,6 +101,8 @@ class MissingIds:
                 return not self.is_user(text)
             if not real:
                 return not is_zero or has_groups
+            if is_zero and counts_from_0 and rows < _FEWEST_ROWS_TO_DWARF and not has_groups:
+                return False
             # The third largest is the yardstick where the largest may be crawlers.
             factor = 3 if is_zero and counts_from_0 else 2
             return rows >= factor * real[0] or (len(real) >= 10 and rows >= 5 * real[2])

@@ -21,7 +21,7 @@ _TIERS = {
     "user": [
         "customeruniqueid",  # Olist's customer_id is new with every order
         "userid",
-        "uid usr " + _each(f"user {_PEOPLE}", "id no number code key idx"),
+        "uid usr customeruserid " + _each(f"user {_PEOPLE}", "id no number code key idx"),
         f"user userpseudoid distinctid {_PEOPLE}",
         "username email customeremail customername",
         _SESSIONS,

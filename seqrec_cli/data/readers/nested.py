@@ -6,10 +6,9 @@ from typing import Any
 
 from seqrec_cli.data.readers import names
 from seqrec_cli.data.readers.database import Database
-from seqrec_cli.data.readers.records import example_of, leaves, parse_list, pointer
-from seqrec_cli.data.readers.table import Column, SourceTable
+from seqrec_cli.data.readers.records import example_of, examples_by_key, parse_list, pointer
+from seqrec_cli.data.readers.table import Column, SourceTable, scan
 
-_MOST_KEYS = 100
 _LIST_ENDING = re.compile(r"(list|seq|sequence|s)$")
 _LISTS_OF_ITEMS = ("history", "sequence", "basket", "cart", "lineitems")
 
@@ -19,6 +18,8 @@ def unnested(database: Database, table: SourceTable, item_name: str | None) -> S
 
     Lists of the same lengths, such as times, are opened beside it.
     """
+    if not _items(table, item_name, is_top=True) or item_name:
+        table = replace(table, columns=[_resampled(database, table, c) for c in table.columns])
     lists = {
         place: examples
         for place, column in enumerate(table.columns)
@@ -50,6 +51,15 @@ def unnested(database: Database, table: SourceTable, item_name: str | None) -> S
         for each in (opened[place] if place in beside else [column])
     ]
     return replace(table, source=f"(SELECT *, {elements} FROM {table.source})", columns=columns)
+
+
+def _resampled(database: Database, table: SourceTable, column: Column) -> Column:
+    """The column with examples from further down, if its first lists are all empty."""
+    if set(column.examples) != {"[]"}:
+        return column
+    filled = f"SELECT {column.sql} AS cell FROM {table.source} WHERE cell != '[]' LIMIT 50"
+    scan(database, table.label, f"CREATE OR REPLACE TABLE filled AS {filled}")
+    return replace(column, examples=database.values("FROM filled"))
 
 
 def _items(table: SourceTable, item_name: str | None, is_top: bool = False) -> list[Column]:
@@ -93,10 +103,6 @@ def _element_columns(
         is_float = any(isinstance(value, float) for value in values)
         sql = rf"regexp_replace({element}, '\.0$', '')" if is_float else element
         return [Column(column.name, sql, texts, singular)]
-    examples: dict[tuple[str, ...], list[str]] = {}
-    for value in values:
-        for keys, leaf in leaves(value):
-            examples.setdefault(keys, []).extend(example_of(leaf))
     columns = [
         Column(
             ".".join([column.name, *keys]),
@@ -104,7 +110,7 @@ def _element_columns(
             texts,
             ".".join(keys),
         )
-        for keys, texts in list(examples.items())[:_MOST_KEYS]
+        for keys, texts in examples_by_key(values).items()
     ]
     # In `items` the key `id` is an item's id, and in `events` the key `type` is an event's type.
     vague = ("type", "name") if names.recognised(columns, "item") else ("type", "name", "id")

@@ -46,7 +46,9 @@ def run_query(
     folder.mkdir()
     literal = str(path).replace("'", "''")  # ATTACH takes no parameter
     database.run(f"ATTACH '{literal}' AS inputs")
-    schemas = _load(database, _tables(database, sources, reading, earlier or {}), earlier or {})
+    schemas = _load(
+        database, _tables(database, sources, reading, earlier or {}), earlier or {}, reading
+    )
     database.run("DETACH inputs")
     # With one thread, rows that the query leaves unordered come in the same order on every run.
     with connect(folder, path, threads=1) as locked:
@@ -103,14 +105,21 @@ def _tables(
     return tables
 
 
-def _load(database: Database, tables: dict[str, list[SourceTable]], earlier: Schemas) -> Schemas:
+def _load(
+    database: Database, tables: dict[str, list[SourceTable]], earlier: Schemas, reading: Reading
+) -> Schemas:
     schemas = {}
     for name, files in tables.items():
         columns = _copy_as_text(database, files)
         schemas[name] = {
             column: "VARCHAR"
             if earlier.get(name, {}).get(column) == "VARCHAR"
-            else _type_of(database, column, earlier.get(name, {}).get(column, "VARCHAR"))
+            else _type_of(
+                database,
+                column,
+                _holds_ids(column, reading),
+                earlier.get(name, {}).get(column, "VARCHAR"),
+            )
             for column in columns
         }
         typed = ", ".join(
@@ -145,12 +154,20 @@ def _copy_as_text(database: Database, files: list[SourceTable]) -> list[str]:
     return [name for name in database.connection.table("texts").columns if name != "seqrec_fault"]
 
 
-def _type_of(database: Database, column: str, if_empty: str) -> str:
+def _holds_ids(column: str, reading: Reading) -> bool:
+    """Whether its name, a flag or the name that the query gives it says so."""
+    renamed = re.findall(rf'(?i)\b{re.escape(column)}"?\s+(?:AS\s+)?"?(\w+)', reading["sql"] or "")
+    is_named = any(
+        re.search("(id|sku|code|user|item)$", names.simplified(n)) for n in (column, *renamed)
+    )
+    return is_named or column in (reading.get("user_col"), reading.get("item_col"))
+
+
+def _type_of(database: Database, column: str, is_id: bool, if_empty: str) -> str:
     for kind, pattern in _TYPES.items():
         test = f"regexp_full_match(cell, '{pattern}') AND try_cast(cell AS {kind}) IS NOT NULL"
         if kind == "DOUBLE":
             # A price may lose its trailing zeros, but the ids 1.1 and 1.10 differ.
-            is_id = re.search(r"(id|sku|code|user|item)$", names.simplified(column))
             is_amount = "false" if is_id else "strlen(cell) <= 15"
             test += f" AND ({is_amount} OR try_cast(cell AS DOUBLE)::VARCHAR = cell)"
         cells = f"(SELECT {without(database, quoted(column), NULL_SPELLINGS)} AS cell FROM texts)"

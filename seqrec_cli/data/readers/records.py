@@ -58,11 +58,7 @@ def open_records(database: Database, text: Text, needs_rare_keys: bool) -> Sourc
         all_keys = database.values(every_key) if needs_rare_keys else []
     except duckdb.InvalidInputException as error:
         raise unreadable(label, error) from error
-    examples: dict[tuple[str, ...], list[str]] = {}
-    for line in filter(None, sample):
-        for keys, value in leaves(parse_json(line, label)):
-            if len(keys) == 1 or keys in examples or len(examples) < _MOST_NESTED_KEYS:
-                examples.setdefault(keys, []).extend(example_of(value))
+    examples = examples_by_key(parse_json(line, label) for line in filter(None, sample))
     for key in sorted(set(all_keys) - {keys[0] for keys in examples}):
         examples[key,] = []
     check_width(label, len(examples))
@@ -109,11 +105,20 @@ def _too_deep(label: str) -> InputError:
     )
 
 
-def leaves(record: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def examples_by_key(records: Iterable[Any]) -> dict[tuple[str, ...], list[str]]:
+    examples: dict[tuple[str, ...], list[str]] = {}
+    for record in records:
+        for keys, value in _leaves(record):
+            if len(keys) == 1 or keys in examples or len(examples) < _MOST_NESTED_KEYS:
+                examples.setdefault(keys, []).extend(example_of(value))
+    return examples
+
+
+def _leaves(record: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     if isinstance(record, dict):
         for key, value in record.items():
             if isinstance(value, dict):
-                yield from leaves(value, (*above, key))
+                yield from _leaves(value, (*above, key))
             else:
                 yield (*above, key), value
 

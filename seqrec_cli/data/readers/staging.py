@@ -10,7 +10,7 @@ from seqrec_cli.data.readers.columns import NO_CLICK, MissingColumn, choose_colu
 from seqrec_cli.data.readers.database import Database
 from seqrec_cli.data.readers.files import File, stem_of
 from seqrec_cli.data.readers.formats import Input, open_tables
-from seqrec_cli.data.readers.names import named
+from seqrec_cli.data.readers.names import named, recognised
 from seqrec_cli.data.readers.nested import unnested
 from seqrec_cli.data.readers.suggestions import check_needs_no_join
 from seqrec_cli.data.readers.table import NOT_JSON, TOO_WIDE, Column, SourceTable, scan
@@ -24,7 +24,12 @@ _TYPES = {
     **dict.fromkeys(("ordinal", "position"), "DOUBLE"),
     "part": "TINYINT",
 }
-_RETURN_KINDS = ["return", "returned", "refund", "refunded", "cancel", "cancelled", "canceled"]
+_RETURN_KIND = (
+    "((order|item|product|purchase)[ _-]?)?(return(ed)?|refund(ed)?|cancel(l?ed|lation)?)"
+)
+_BUYING_KIND = "purchase|buy|order|transaction|cart|checkout"
+# Accounts also write -2 as (2) or 2-.
+_NEGATIVE = r"^[-\x{2212}] ?[0.,]*[1-9]|^\([0.,]*[1-9][\d., ]*\)$|^[0.,]*[1-9][\d., ]*-$"
 
 
 class Drop(IntEnum):
@@ -61,6 +66,9 @@ class Raw:
     owners: list[str] = field(default_factory=list)
     joins: str = ""
     guest: str | None = None
+    passed_over: set[str] = field(
+        default_factory=set
+    )  # roles whose usual column means another thing
     _counts: dict[str, str] = field(default_factory=dict)
 
     def counts(self, role: str) -> str:
@@ -73,6 +81,13 @@ class Raw:
                 GROUP BY id"""
             )
         return self._counts[role]
+
+    def pass_over(self, name: str) -> None:
+        """Stop using a column that was taken for an ordinal, an order or a position."""
+        for role in ("ordinal", "order", "position"):
+            if self.columns.get(role) == name:
+                del self.columns[role]
+                self.passed_over.add(role)
 
     def forget_counts(self, *roles: str) -> None:
         for role in self._counts.keys() & roles:
@@ -157,6 +172,9 @@ def stage(
                 created.add(role)
             for role, column in each.roles.items():
                 raw.columns.setdefault(role, column.name)
+            raw.passed_over |= {
+                role for role in ("order", "label") if recognised(each.table.columns, role)
+            } - each.roles.keys()
             selected = ", ".join(f'{sql} AS "{role}"' for role, sql in values.items())
             scan(
                 database,
@@ -204,16 +222,18 @@ def _fault(database: Database, each: LogTable, min_rating: float | None) -> str:
         is_liked = f"{rating} >= {database.bind(min_rating)} AND isfinite({rating})"
         tests.append((f"NOT coalesce({is_liked}, false)", Drop.LOW_RATING))
     if "quantity" in cells:
-        # Accounts also write -2 as (2) or 2-.
-        negative = r"^[-\x{2212}(].*[1-9]|[1-9].*-$"
         amount = cells["quantity"]
         # A text that starts with a digit sorts before ":". This spares most rows the pattern.
         has_sign = f"({amount} NOT BETWEEN '0' AND ':' OR suffix({amount}, '-'))"
-        tests.append((f"{has_sign} AND regexp_matches({amount}, '{negative}')", Drop.RETURN))
+        tests.append((f"{has_sign} AND regexp_matches({amount}, '{_NEGATIVE}')", Drop.RETURN))
     if "kind" in cells:
-        tests.append((f"list_contains({_RETURN_KINDS}, {cells['kind']})", Drop.RETURN))
+        kind = cells["kind"]
+        may_be = f"(contains({kind}, 'ret') OR contains({kind}, 'ref') OR contains({kind}, 'can'))"
+        tests.append((f"{may_be} AND regexp_full_match({kind}, '{_RETURN_KIND}')", Drop.RETURN))
     if "label" in cells:
         is_unclicked = f"list_contains({list(NO_CLICK)}, {cells['label']})"
+        if "kind" in cells:  # a purchase is an event, whether or not a click led to it
+            is_unclicked += f" AND NOT regexp_matches(coalesce({kind}, ''), '{_BUYING_KIND}')"
         tests.append((is_unclicked, Drop.NOT_CLICKED))
     cases = " ".join(f"WHEN {test} THEN {drop}" for test, drop in tests)
     return f"CASE WHEN broken IS NOT NULL THEN broken {cases} END"

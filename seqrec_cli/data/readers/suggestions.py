@@ -10,7 +10,9 @@ from seqrec_cli.data.readers import names
 from seqrec_cli.data.readers.table import Column, SourceTable, quoted
 from seqrec_cli.errors import InputError
 
-_NUMBERED = re.compile(r"(.*(?:item|product|sku|article)\D*)\d{1,3}", re.IGNORECASE)
+_NUMBERED = re.compile(
+    r"(.*(?:item|product|sku|article)[\W_]*(?:id|sku|code|name|no)?[\W_]*)\d{1,3}", re.IGNORECASE
+)
 
 
 def check_one_item_per_row(table: SourceTable, user: Column, item: Column | None) -> None:
@@ -45,6 +47,8 @@ def _separator_of_ids(column: Column) -> str | None:
 
 def _refusal(table: SourceTable, cause: str, user: Column, items: str) -> InputError:
     kept = "*" if table.has_header else f"{_column(table, user)} AS user_id"
+    if clashing := [c.name for c in table.columns if names.simplified(c.name) == "itemid"]:
+        kept += f" EXCLUDE ({', '.join(_name(names.bare(name)) for name in clashing)})"
     flags = "--item-col" if table.has_header else "the column flags"
     query = f"SELECT {kept}, {items} AS item_id FROM log"
     return InputError(f"{table.label} {cause}. In place of {flags}, pass: {_flag(query)}")

@@ -38,7 +38,8 @@ _DATE_RANGES = {
     "spreadsheet": (20_000, 80_000),
     **{unit: (1e8 * 1000**place, 42e8 * 1000**place) for place, unit in enumerate(_UNIX_UNITS)},
 }
-_MOST_PLACEHOLDERS = 3  # different numbers, such as 0 and 99991231, that stand for no date
+# How many different numbers, such as 0 and 99991231, may stand for no date; and if they are rare.
+_MOST_PLACEHOLDERS, _MOST_RARE_PLACEHOLDERS = 3, 10
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,10 @@ def _reading_nearly_all(database: Database, readings: dict[str, str], count: int
         return best
     others = database.values(
         f"SELECT DISTINCT {_NUMBER} FROM raw WHERE isfinite({_NUMBER}) "
-        f"AND {readings[best]} IS NULL LIMIT {_MOST_PLACEHOLDERS + 1}"
+        f"AND {readings[best]} IS NULL LIMIT {_MOST_RARE_PLACEHOLDERS + 1}"
     )
-    return best if len(others) <= min(_MOST_PLACEHOLDERS, read[best]) else ""
+    most = _MOST_RARE_PLACEHOLDERS if read[best] >= 0.95 * count else _MOST_PLACEHOLDERS
+    return best if len(others) <= min(most, read[best]) else ""
 
 
 def _clamped(sql: str) -> str:

@@ -1,7 +1,6 @@
 """The sheets of a workbook, as files of comma-separated text."""
 
 import json
-import re
 import subprocess
 import sys
 import zipfile
@@ -56,22 +55,13 @@ def sheets_as_csv(
 
 
 def _checked_size(file: File) -> int:
-    """The unpacked size. A sheet that states too many cells is refused before it is read."""
+    """The unpacked size."""
     if not zipfile.is_zipfile(file.path):
         return file.path.stat().st_size
     with zipfile.ZipFile(file.path) as parts:
         expanded = sum(part.file_size for part in parts.infolist())
-        check_expansion(file.label, expanded, file.path.stat().st_size)
-        for name in parts.namelist():
-            with parts.open(name) as part:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', part.read(4096))
-            if corner and _column_number(corner[1]) * int(corner[2]) > MOST_CELLS:
-                raise _too_large(file)
+    check_expansion(file.label, expanded, file.path.stat().st_size)
     return expanded
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _too_large(file: File) -> InputError:

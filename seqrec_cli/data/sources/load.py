@@ -1,6 +1,8 @@
 """From a user's files or a built-in dataset's, to filtered histories and their attributes."""
 
 import logging
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -11,6 +13,7 @@ from seqrec_cli.data.assemble import Attributes, Histories, SplitChoice
 from seqrec_cli.data.choices import Choices, RowFilters, Source
 from seqrec_cli.data.dataset import MICROSECONDS_PER_DAY, Texts
 from seqrec_cli.data.filters import Log, apply_filters
+from seqrec_cli.data.id_files import read_id_file
 from seqrec_cli.data.readers.attribute_tables import Side, open_attribute_table, open_log_as_table
 from seqrec_cli.data.readers.attributes import read_attributes
 from seqrec_cli.data.readers.columns import FLAGGED_ROLES
@@ -18,7 +21,6 @@ from seqrec_cli.data.readers.database import Database, open_database
 from seqrec_cli.data.readers.events import read_log
 from seqrec_cli.data.readers.files import plain_files
 from seqrec_cli.data.readers.formats import Input
-from seqrec_cli.data.readers.id_files import dropped_ids
 from seqrec_cli.data.readers.layouts import Bundle, bundle_of, parts_of
 from seqrec_cli.data.readers.names import simplified
 from seqrec_cli.data.readers.query import Schemas, run_query
@@ -81,7 +83,7 @@ def load(
         # Opened first, so that a wrong path is refused before a long read.
         item_tables = inputs_of(database, choices["items"]) if "items" in choices else bundle.items
         user_tables = inputs_of(database, choices["users"]) if "users" in choices else bundle.users
-        choices = choices | dropped_ids(database, choices)
+        choices = choices | _dropped_ids(choices)
         parts = _parts(database, logs, bundle, choices)
         schemas: Schemas = {}
         for part, files in parts.items() if "sql" in choices else ():
@@ -109,7 +111,7 @@ def load(
             elif _is_same(source, given) or (wanted and not tables):
                 opened = open_log_as_table(database, every, side, reading)
             elif tables:
-                opened = open_attribute_table(database, tables, side, choices)
+                opened = open_attribute_table(database, tables, side, choices, events.columns_used)
             else:
                 return Attributes()
             return read_attributes(database, opened, side, ids, wanted)
@@ -125,6 +127,23 @@ def load(
     }
     items = replace(items, names=items.names or names)
     return Loaded(histories, items, users, facts, _suited_split(events), reading)
+
+
+def _dropped_ids(choices: Mapping[str, Any]) -> Any:
+    """--drop-users and --drop-items, with each file replaced by its ids."""
+
+    def ids(text: str, side: str) -> list[str]:
+        # Path.is_file raises on an id that is too long to be a name.
+        if not os.path.isfile(text) and not re.search(r"(?i)\.(txt|csv|tsv)$", text):  # noqa: PTH113
+            return [text]
+        file = read_id_file(Path(text).expanduser(), side)
+        return [cell.strip() for cell, _ in file.rows if cell.strip()]
+
+    return {
+        key: [each for text in choices[key] for each in ids(text, side)]
+        for side in ("user", "item")
+        if (key := f"drop_{side}s") in choices
+    }
 
 
 def _parts(database: Database, logs: Sequence[Input], bundle: Bundle, choices: Choices) -> Parts:
