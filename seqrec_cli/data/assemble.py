@@ -16,8 +16,9 @@ from seqrec_cli.errors import InputError
 
 log = logging.getLogger(__name__)
 
-# "orders" is the default for a log that has order ids, and "auto" for any other.
-SplitChoice = Literal["auto", "orders", "last", "basket", "time"] | splits.GivenParts
+# "orders" is the default for a log that has order ids, "few orders" where few events have one,
+# and "auto" for any other.
+SplitChoice = Literal["auto", "orders", "few orders", "last", "basket", "time"] | splits.GivenParts
 
 _ENOUGH_KNOWN_USERS = 1000  # to validate and test on, however many histories are anonymous
 
@@ -101,7 +102,11 @@ def _split(histories: Histories, kind: str, valid_from: int | None, test_from: i
             "held out. `--split last` holds out single events."
         )
         return splits.split_basket(offsets, times)
-    if kind in ("auto", "last"):
+    if kind == "few orders" and keys is not None:
+        baskets = _split_orders(offsets, keys, histories.anonymous)
+        if splits.tests_enough(baskets, int(np.count_nonzero(np.diff(offsets) >= 3))):
+            return baskets
+    if kind in ("auto", "last", "few orders"):
         return splits.split_last(offsets)
     if kind == "orders" and keys is not None:
         return _split_orders(offsets, keys, histories.anonymous)

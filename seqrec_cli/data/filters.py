@@ -53,7 +53,7 @@ class Log:
     item_names: Texts | None = None
     columns_used: dict[str, str] = field(default_factory=dict)
     anonymous: Array | None = None  # bool per user
-    has_orders: bool = False
+    order_share: float = 0.0  # of the events that have an order id
     settled: dict[str, Any] = field(default_factory=dict)  # what a later file cannot show alone
 
     def __len__(self) -> int:

@@ -26,7 +26,7 @@ def gather_orders(events: Log, is_named: bool) -> None:
     orders = events.columns.pop("orders", None)
     if orders is None or not orders.any():
         return
-    events.has_orders = True
+    events.order_share = np.count_nonzero(orders) / len(orders)
     is_timed = "times" in events.columns
     if not is_timed:
         events.columns["baskets"] = np.arange(len(events), dtype=np.int32)

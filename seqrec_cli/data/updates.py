@@ -19,6 +19,7 @@ from seqrec_cli.data.readers.columns import FLAGGED_ROLES, expected_of
 from seqrec_cli.data.readers.database import Database, open_database
 from seqrec_cli.data.readers.events import read_log
 from seqrec_cli.data.readers.formats import Input, open_tables
+from seqrec_cli.data.readers.missing import NULL_SPELLINGS
 from seqrec_cli.data.readers.numbers import numbers_of
 from seqrec_cli.data.readers.query import QueryDoesNotFit, run_query
 from seqrec_cli.data.readers.sheet import load_sheet
@@ -153,13 +154,15 @@ def read_new_items(source: Source, fields: Sequence[Field], **reading: Unpack[Re
                 f"{table.label} has none of the dataset's attributes: {', '.join(absent)}. "
                 f"Its columns are {table.listing()}."
             )
+        if key in columns:
+            raise InputError(f"{table.label} has no column of ids. Add one called item_id.")
         if absent:
             log.warning(f"{table.label} has no column for: {', '.join(absent)}.")
         name = attributes.name_column(table, key)
         loaded = list(filter(None, [*columns, name]))
         sheet = load_sheet(database, opened.files, key, loaded, is_log=opened.source is not None)
         listed = f"SELECT DISTINCT id FROM {sheet.relation} WHERE id IS NOT NULL ORDER BY id"
-        ids = Texts.of(database.values(listed))
+        ids = Texts.of(each for each in database.values(listed) if each not in NULL_SPELLINGS)
         if not len(ids):
             raise InputError(f"{table.label} lists no items. It needs a row per item.")
         relation = database.register_ids(ids)

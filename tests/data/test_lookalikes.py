@@ -6,7 +6,7 @@ import re
 import pytest
 
 from seqrec_cli.data.prepare import prepare
-from seqrec_cli.data.updates import read_like
+from seqrec_cli.data.updates import read_like, read_new_items
 from seqrec_cli.errors import InputError
 
 
@@ -19,6 +19,33 @@ def test_a_label_with_a_third_value_drops_nothing_now_or_later(prepared, write, 
     dataset = prepared(log_with("label", [0, 1, 1, 0, 2]))
     assert dropped(dataset) == {}
     assert read_like(dataset, write(log_with("label", [0, 1]), "new.csv")).items == ["A", "B"]
+
+
+def test_a_label_is_judged_by_the_whole_column(prepared, dropped):
+    log = "user,item,label\n" + "u,A,0\nu,A,1\n" * 600
+    assert dropped(prepared(log + "u,A,2\n" * 100)) == {}
+    assert dropped(prepared(log + "u,A,2\n")) == {"not clicked": 600}
+
+
+def test_a_user_key_that_the_first_records_lack(prepared):
+    records = [{"anonymous_id": "a", "item": "A"}] * 1001
+    records += [{"anonymous_id": f"b{n}", "user_id": "u", "item": "A"} for n in range(9)]
+    assert prepared("\n".join(map(json.dumps, records))).user_ids.find("u") is not None
+
+
+def test_one_order_id_does_not_leave_a_log_without_targets(prepared):
+    rows = "".join(f"u{n // 4},A,2024-01-01,\n" for n in range(40))
+    dataset = prepared(f"user,item,date,order_id\n{rows}v,A,2024-01-01,o1\n")
+    assert (dataset.split.kind, len(dataset.split.test)) == ("last", 10)
+
+
+def test_new_items_need_ids(prepared, write):
+    table = write("item,color\nA,red\nB,blue\n", "table.csv")
+    fields = prepared("user,item\nu,A\nu,B\n", items=table).item_fields
+    new = read_new_items(write("item,color\nNULL,red\nC,red\n", "new.csv"), fields)
+    assert new.ids.tolist() == ["C"]
+    with pytest.raises(InputError, match="no column of ids"):
+        read_new_items(write("color,size\nred,S\n", "new.csv"), fields)
 
 
 def test_a_purchase_needs_no_click(prepared, histories):

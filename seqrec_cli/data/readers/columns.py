@@ -8,7 +8,6 @@ from seqrec_cli.data.choices import Reading
 from seqrec_cli.data.readers import names
 from seqrec_cli.data.readers.date_patterns import pattern_of
 from seqrec_cli.data.readers.delimited import Expected
-from seqrec_cli.data.readers.missing import NULL_SPELLINGS
 from seqrec_cli.data.readers.suggestions import check_one_item_per_row
 from seqrec_cli.data.readers.table import Column, SourceTable
 from seqrec_cli.errors import InputError
@@ -16,7 +15,7 @@ from seqrec_cli.errors import InputError
 _MAIN_ROLES = ("user", "item", "time", "rating", "session", "kind")
 FLAGGED_ROLES = (*_MAIN_ROLES, "order", "quantity", "label")
 NO_CLICK = ("0", "0.0", "-1", "-1.0", "false", "no")
-_CLICK = ("1", "1.0", "true", "yes")
+LABELS = (*NO_CLICK, "1", "1.0", "true", "yes")
 _TIME_NAME = re.compile(r"date|time|stamp|epoch|[_ ](at|ts)$|^day$", re.IGNORECASE)
 
 
@@ -156,7 +155,7 @@ def _choose_extras(
         if order := next(iter(numbers), chosen.get("ordinal")):
             chosen["order"] = order
     add("quantity")
-    add("label", _holds_labels)
+    add("label", lambda column: column.mostly(lambda text: text.lower() in LABELS))
 
 
 def _holds_counts(column: Column) -> bool:
@@ -167,15 +166,6 @@ def _holds_order_ids(column: Column) -> bool:
     """A bare `invoice` may also be an amount, or say whether one was sent."""
     is_other = re.compile(r"\D*|[01]|\D*[\d,.]*[,.]\d\d\D*").fullmatch
     return names.simplified(column.name) != "invoice" or not column.mostly(is_other)
-
-
-def _holds_labels(column: Column) -> bool:
-    """With a third value, it is a class or a count."""
-    labels = (*_CLICK, *NO_CLICK)
-    others = ("", "na", *(text.lower() for text in NULL_SPELLINGS), column.name.lower())
-    return column.mostly(lambda text: text.lower() in labels) and column.always(
-        lambda text: text.strip().lower() in (*labels, *others)
-    )
 
 
 def _flagged(table: SourceTable, role: str, name: str) -> Column:

@@ -11,10 +11,10 @@ from seqrec_cli.data.filters import Log
 from seqrec_cli.data.ids import respelt
 from seqrec_cli.data.orders import align_parts, gather_orders
 from seqrec_cli.data.ragged import offsets_of
-from seqrec_cli.data.readers.counters import check_ordinal, position_group
 from seqrec_cli.data.readers.database import MEMORY_BYTES, Database
 from seqrec_cli.data.readers.dropped import count_losses, drop_untimed, judge_rows
 from seqrec_cli.data.readers.formats import Input
+from seqrec_cli.data.readers.guesses import check_label, check_ordinal, position_group
 from seqrec_cli.data.readers.identities import settle_ids
 from seqrec_cli.data.readers.listed_histories import expand_histories
 from seqrec_cli.data.readers.missing import MissingIds
@@ -45,6 +45,8 @@ def read_log(
     raw = stage(database, parts, reading, earlier)
     rows = raw.file_ends[-1]
     database.run(f"SET memory_limit = '{max(MEMORY_BYTES, rows * _BYTES_PER_ROW)}B'")
+    if "label_col" not in {**earlier, **reading}:
+        check_label(raw)
     if "history" in raw.columns:
         expand_histories(raw, has_parts=len(parts) > 1)
         rows = database.values("SELECT count(*) FROM raw")[0]

@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from seqrec_cli.data.readers.database import Database
+from seqrec_cli.data.readers.names import ROLES, simplified
 from seqrec_cli.data.readers.table import (
     MOST_COLUMNS,
     NOT_JSON,
@@ -25,6 +26,7 @@ from seqrec_cli.errors import InputError
 DEEPEST_NESTING = 64
 LONGEST_LITERAL = 1 << 20  # Python's parser needs a hundred times a line's size
 _MOST_NESTED_KEYS = 100
+_SURE_USERS = {"user"}.union(*ROLES["user"][:3])
 
 
 def holds_records(text: Text) -> bool:
@@ -55,10 +57,12 @@ def open_records(database: Database, text: Text, needs_rare_keys: bool) -> Sourc
         every_key = (
             f"SELECT DISTINCT unnest(json_keys(json)) FROM {source} LIMIT {MOST_COLUMNS + 1}"
         )
-        all_keys = database.values(every_key) if needs_rare_keys else []
+        examples = examples_by_key(parse_json(line, label) for line in filter(None, sample))
+        # Records from before a visitor signs in may have no key for the user.
+        has_user = any(simplified("".join(keys)) in _SURE_USERS for keys in examples)
+        all_keys = database.values(every_key) if needs_rare_keys or not has_user else []
     except duckdb.InvalidInputException as error:
         raise unreadable(label, error) from error
-    examples = examples_by_key(parse_json(line, label) for line in filter(None, sample))
     for key in sorted(set(all_keys) - {keys[0] for keys in examples}):
         examples[key,] = []
     check_width(label, len(examples))

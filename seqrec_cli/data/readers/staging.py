@@ -6,10 +6,17 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from seqrec_cli.data.readers.columns import NO_CLICK, MissingColumn, choose_columns, expected_of
+from seqrec_cli.data.readers.columns import (
+    LABELS,
+    NO_CLICK,
+    MissingColumn,
+    choose_columns,
+    expected_of,
+)
 from seqrec_cli.data.readers.database import Database
 from seqrec_cli.data.readers.files import File, stem_of
 from seqrec_cli.data.readers.formats import Input, open_tables
+from seqrec_cli.data.readers.missing import NULL_SPELLINGS
 from seqrec_cli.data.readers.names import named, recognised
 from seqrec_cli.data.readers.nested import unnested
 from seqrec_cli.data.readers.suggestions import check_needs_no_join
@@ -23,6 +30,7 @@ _TYPES = {
     **dict.fromkeys(GROUP_ROLES, "UBIGINT"),
     **dict.fromkeys(("ordinal", "position"), "DOUBLE"),
     "part": "TINYINT",
+    "label": "BOOLEAN",  # whether it is anything but 0 and 1
 }
 _RETURN_KIND = (
     "((order|item|product|purchase)[ _-]?)?(return(ed)?|refund(ed)?|cancel(l?ed|lation)?)"
@@ -83,8 +91,8 @@ class Raw:
         return self._counts[role]
 
     def pass_over(self, name: str) -> None:
-        """Stop using a column that was taken for an ordinal, an order or a position."""
-        for role in ("ordinal", "order", "position"):
+        """Stop using a column that was taken by its name alone."""
+        for role in ("ordinal", "order", "position", "label"):
             if self.columns.get(role) == name:
                 del self.columns[role]
                 self.passed_over.add(role)
@@ -166,7 +174,7 @@ def stage(
                     "events cannot be ordered. Leave one out, or pass --time-col none for file "
                     "order."
                 )
-            values = _values(each) | ({"part": str(part)} if len(parts) > 1 else {})
+            values = _values(database, each) | ({"part": str(part)} if len(parts) > 1 else {})
             for role in [role for role in values if role not in created]:
                 database.run(f'ALTER TABLE raw ADD "{role}" {_TYPES.get(role, "VARCHAR")}')
                 created.add(role)
@@ -198,14 +206,15 @@ def _cells(each: LogTable) -> str:
     return f"(SELECT {cells}, broken FROM ({rows}))"
 
 
-def _values(each: LogTable) -> dict[str, str]:
-    values = {
-        role: f'"{role} cell"' for role in each.roles if role not in ("rating", "quantity", "label")
-    }
+def _values(database: Database, each: LogTable) -> dict[str, str]:
+    values = {role: f'"{role} cell"' for role in each.roles if role not in ("rating", "quantity")}
     for role in values.keys() & set(GROUP_ROLES):
         values[role] = f"if({values[role]} IS NULL, NULL, hash({values[role]}))"
     for role in values.keys() & {"ordinal", "position"}:
         values[role] = f"try_cast(ltrim({values[role]}, '#') AS DOUBLE)"
+    if label := values.get("label"):
+        usual = [*LABELS, "na", *(text.lower() for text in NULL_SPELLINGS)]
+        values["label"] = f"NOT list_contains({database.bind(usual)}, {label})"
     return values
 
 

@@ -25,9 +25,6 @@ class Column:
         examples = self.examples[:50]
         return 2 * sum(bool(test(text)) for text in examples) > len(examples)
 
-    def always(self, test: Callable[[str], object]) -> bool:
-        return all(map(test, self.examples))
-
     @property
     def cleaned(self) -> str:
         """SQL for its text without surrounding spaces, or NULL."""

@@ -30,6 +30,8 @@ from seqrec_cli.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_FEW_ORDERS = 0.1  # as a share of events
+
 Parts = dict[int, Sequence[Input]]
 
 
@@ -179,8 +181,8 @@ def _is_same(source: Any, table: Any) -> bool:
 def _suited_split(events: Log) -> SplitChoice:
     if given := events.given_parts():
         return given
-    if events.has_orders:
-        return "orders"
+    if events.order_share:
+        return "orders" if events.order_share >= _FEW_ORDERS else "few orders"
     # The events of one date are no basket where a second column gives their time in the session.
     return "last" if simplified(events.columns_used.get("position", "")) == "timeframe" else "auto"
 

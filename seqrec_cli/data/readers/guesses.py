@@ -1,9 +1,9 @@
-"""Check that the columns taken for an ordinal or a position do count orders and events."""
+"""Check against the whole log the columns that were taken by a name with several meanings."""
 
 import logging
 
 from seqrec_cli.data.readers.names import simplified
-from seqrec_cli.data.readers.staging import Raw
+from seqrec_cli.data.readers.staging import Drop, Raw
 from seqrec_cli.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -12,6 +12,16 @@ log = logging.getLogger(__name__)
 _VAGUE_ORDINALS = ("basket", "order")
 _VAGUE_POSITIONS = ("step", "seq", "seqno", "sequencenumber")
 _MOST_REPEATED_POSITIONS = 0.1
+_MOST_ODD_LABELS = 0.01
+
+
+def check_label(raw: Raw) -> None:
+    """With a third value, a label is a class or a count, and its 0 drops no row."""
+    odd = f"SELECT avg(label::INT) FROM raw WHERE fault IS DISTINCT FROM {Drop.REPEATED_HEADER}"
+    if "label" in raw.columns and (raw.database.values(odd)[0] or 0) > _MOST_ODD_LABELS:
+        log.info(f"{raw.columns['label']!r} holds more than 0 and 1, so it drops no rows.")
+        raw.database.run(f"UPDATE raw SET fault = NULL WHERE fault = {Drop.NOT_CLICKED}")
+        raw.pass_over(raw.columns["label"])
 
 
 def check_ordinal(raw: Raw) -> None:
