@@ -67,7 +67,7 @@ class SparseMatrix:
         if weights is None:
             weights = torch.ones(tokens, dtype=torch.float32, device=device)
         if weights.dim() == 1:
-            weights = weights[:, None].expand(-1, self.planes)
+            weights = weights.float()[:, None].expand(-1, self.planes)
         if (kernel := backend.native("sum_rows", device)) is None:
             return self._sum_rows_reference(rows, offsets, weights)
         room = min(tokens * self._longest_row, batch * self.column_count)

@@ -64,11 +64,11 @@ class Candidates:
         (the matrix's planes, weightings, queries, candidates).
         """
         rows, offsets = self.recent_items, self.recent.offsets
-        return matrix.sum_rows_at(rows, offsets, weights, self.items, probes)
+        return matrix.sum_rows_at(rows, offsets, weights.float(), self.items, probes)
 
     def means(self, per_token: Tensor) -> Tensor:
         """From (tokens, candidates) to a weighted mean per weighting, query and candidate."""
-        return self.recent.reduce(per_token, self.shares)
+        return self.recent.reduce(per_token.float(), self.shares)
 
     def names(self, *stems: str) -> tuple[str, ...]:
         """A feature name for each stem and weighting, such as `forward.slow`."""

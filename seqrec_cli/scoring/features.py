@@ -29,13 +29,19 @@ def feature_matrix(
             continue
         for names, values in group.features(candidates).items():
             wanted = (1 if isinstance(names, str) else len(names), *shape)
+            if not isinstance(values, Tensor):
+                values = torch.as_tensor(values, device=candidates.items.device)
             if values.shape != wanted:
                 values = _broadcast(values, wanted, group, names)
             if has_new_items and group.counts_events:
                 values = _mean_for_new_items(values, candidates, trained_count)
             keys.append((group.name, names))
             blocks.append(values)
-    return FeatureMatrix(_full_names(tuple(keys)), torch.cat(blocks).float(), candidates.is_empty)
+    return FeatureMatrix(
+        _full_names(tuple(keys)),
+        torch.cat(blocks or [candidates.cosines.new_empty(0, *shape)]).float(),
+        candidates.is_empty,
+    )
 
 
 def _broadcast(

@@ -38,6 +38,9 @@ def register(definition: Registered) -> Registered:
             f"{definition.__name__} needs a `name` of up to 50 letters, digits, _ and -, such as "
             f"name = {definition.__name__.lower()!r}."
         )
+    for base, method in ((FeatureGroup, "features"), (CandidateSource, "scores")):
+        if issubclass(definition, base) and getattr(definition, method) is getattr(base, method):
+            raise InputError(f"{definition.__name__} is a {base.__name__}, so it needs `{method}`.")
     if not is_built_in(definition) and name in all_parts() and is_built_in(_registered[name]):
         raise InputError(f"{name!r} is the name of a built-in part. Choose another.")
     _registered[name] = definition
@@ -72,8 +75,9 @@ def parts_named(names: Iterable[str], run: str) -> list[type[Part]]:
     known, wanted = all_parts(), set(names)
     if missing := sorted(wanted - known.keys()):
         raise InputError(
-            f"The run {run} uses {missing[0]!r}, which is no registered feature group or candidate "
-            "source. Import the file that defines it first, or score with --stage transitions."
+            f"The re-ranker of the run {run} has parts that are not registered: "
+            f"{', '.join(missing)}. Import the file that defines them first; on the command line, "
+            "run `python THAT_FILE` in place of `seqrec`."
         )
     return [part for name, part in known.items() if name in wanted]
 

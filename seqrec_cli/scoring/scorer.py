@@ -159,8 +159,8 @@ class Scorer:
             return top_columns(allowed, count)
         if not isinstance(scores, Tensor) or scores.shape != (item_count,):
             raise InputError(
-                f"The source {source.name} must give SparseRows, or a tensor with one score for "
-                f"each of the {item_count:,} items."
+                f"The source {source.name} must give a sparse row per history, as `sum_rows` does, "
+                f"or a tensor with one score for each of the {item_count:,} items."
             )
         return requests.best_of(ItemIndex(scores.float()[:, None]), count, taken=taken)[1]
 

@@ -33,7 +33,7 @@ def count_parts(parts: Iterable[type[Part]], dataset: Dataset) -> dict[str, Arra
         for key, value in part.count(training).items():
             if not SAFE_NAME.fullmatch(key):
                 raise InputError(f"{part.name} cannot store {key!r}. Use letters, digits, _ and -.")
-            arrays |= _flattened(f"parts.{part.name}.{key}", value, dataset.item_count)
+            arrays |= _flattened(part.name, key, value, dataset.item_count)
     return arrays
 
 
@@ -72,7 +72,8 @@ def load_part(
     return part(dataset, stored, device)
 
 
-def _flattened(name: str, value: Any, item_count: int) -> dict[str, Array]:
+def _flattened(part: str, key: str, value: Any, item_count: int) -> dict[str, Array]:
+    name, label = f"parts.{part}.{key}", f"{key!r}, from the `count` of {part},"
     if hasattr(value, "tocsr"):
         matrix = value.tocsr()
         columns, values = matrix.indices.astype(np.int32), matrix.data.astype(np.float32)
@@ -84,12 +85,12 @@ def _flattened(name: str, value: Any, item_count: int) -> dict[str, Array]:
     else:
         array = np.asarray(value)
         if array.dtype.kind not in "biuf":
-            raise InputError(f"{name} must hold numbers, and holds {array.dtype}.")
+            raise InputError(f"{label} must hold numbers, and holds {array.dtype}.")
         is_float = array.dtype.kind == "f" and array.ndim
         row_count = len(array) if array.ndim else item_count
         arrays = {name: array.astype(np.float32) if is_float else array}
     if row_count != item_count:
-        raise InputError(f"{name} has {row_count:,} rows. It needs one per item: {item_count:,}.")
+        raise InputError(f"{label} has {row_count:,} rows. It needs one per item: {item_count:,}.")
     return arrays
 
 

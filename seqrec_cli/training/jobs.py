@@ -25,6 +25,7 @@ from seqrec_cli.runs.run import Record, Run
 from seqrec_cli.scoring.loading import repeat_policy
 from seqrec_cli.scoring.registry import is_built_in, parts_for
 from seqrec_cli.scoring.stored import count_parts
+from seqrec_cli.scoring.trial import try_features
 from seqrec_cli.training import holdout, memory, warm_start
 from seqrec_cli.training.batches import training_examples
 from seqrec_cli.training.code_digest import code_digest, preset_weights
@@ -77,9 +78,7 @@ class Job:
         code = code_digest([kind], pretrained)
         if kind.is_trained:
             training_examples(split, settings.predict, not kind.reads_history)
-        parts = parts_for(dataset, policy, settings.ranker_without)
-        own = [part for part in parts if settings.ranker != "off" and not is_built_in(part)]
-        parts_code = code_digest(own, count_parts(own, split)) if own else ""
+        parts_code = _try_own_parts(split, settings, policy, parent)
         return cls(kind, dataset, settings, preset, seed, policy, code, parts_code, parent)
 
     def key(self, device: torch.device) -> str:
@@ -93,6 +92,24 @@ class Job:
         work += [sources, device.type, self.code]
         digests = (hashlib.sha256(json.dumps(part).encode()) for part in (work, second_stage))
         return "-".join(digest.hexdigest()[:16] for digest in digests)
+
+
+def _try_own_parts(
+    dataset: Dataset, settings: Settings, repeats: Repeats, parent: Run | None
+) -> str:
+    """Check the user's parts that the run will have, and return a digest of them."""
+    parts = parts_for(dataset, repeats, settings.ranker_without)
+    own = [
+        part
+        for part in parts
+        if not is_built_in(part) and (parent is None or part.name in parent.record.parts)
+    ]
+    if settings.ranker == "off" or not own:
+        return ""
+    arrays = count_parts(own, dataset)
+    digest = code_digest(own, arrays)
+    try_features(own, arrays, dataset, settings.width)
+    return digest
 
 
 def execute(

@@ -174,7 +174,7 @@ def test_pretrained_embeddings_are_kept(optimizer):
 def test_a_source_of_the_wrong_shape_is_named():
     members = {"name": "own", "scores": lambda self, histories: torch.zeros(len(histories), 60)}
     seqrec.register(type("Own", (seqrec.CandidateSource,), members))
-    with pytest.raises(seqrec.InputError, match="own must give SparseRows"):
+    with pytest.raises(seqrec.InputError, match="own must give a sparse row"):
         quick_run(dataset_of(walks(users=100)), RANKED)
 
 
@@ -188,7 +188,7 @@ def test_a_run_is_not_reused_once_a_file_that_its_code_reads_has_changed(tmp_pat
             self.items.weight.data[0] = float((tmp_path / "vectors").read_text())
 
     seqrec.register(Pretrained)
-    group(None, lambda dataset: {"margin": float((tmp_path / "margins").read_text())})
+    group(lambda self, c: {}, lambda dataset: {"margin": float((tmp_path / "margins").read_text())})
     keys = []
     for vectors, margins in ("11", "11", "21", "12"):
         (tmp_path / "vectors").write_text(vectors)
@@ -196,3 +196,30 @@ def test_a_run_is_not_reused_once_a_file_that_its_code_reads_has_changed(tmp_pat
         job = Job.of("pretrained", dataset_of(walks(users=9)), changes=RANKED)
         keys.append(job.key(torch.device("cpu")))
     assert keys[0] == keys[1] and len({*keys}) == 3
+
+
+def test_a_group_that_would_fail_on_a_visitor_is_refused_before_training(workspace):
+    own = group(lambda self, c: {"x": c.means(c.recent.gather(c.histories.log.times)[:, None])[0]})
+    dataset = dataset_of(walks(), timed=True)
+    with pytest.raises(seqrec.InputError, match="needs_times"):
+        quick_run(dataset, RANKED)
+    assert not workspace.names("run")
+    own.needs_times = True
+    run = quick_run(dataset, RANKED)
+    assert [("own.x" in run.record.features[each]) for each in ("timed", "untimed")] == [
+        True,
+        False,
+    ]
+    assert len(seqrec.Recommender.load(run).recommend(history=["3"])) == 10
+
+
+def test_a_warm_start_runs_no_part_that_its_parent_lacks():
+    dataset = dataset_of(walks())
+    parent = quick_run(dataset, RANKED)
+    group(lambda self, c: {}, lambda dataset: {"x": 1 / 0})
+    assert seqrec.train("flsie", dataset, from_run=parent).record.features == parent.record.features
+
+
+def test_a_part_without_its_method_is_refused():
+    with pytest.raises(seqrec.InputError, match="needs `features`"):
+        seqrec.register(type("Own", (seqrec.FeatureGroup,), {"name": "own"}))
