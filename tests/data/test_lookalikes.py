@@ -25,6 +25,7 @@ def test_a_label_is_judged_by_the_whole_column(prepared, dropped):
     log = "user,item,label\n" + "u,A,0\nu,A,1\n" * 600
     assert dropped(prepared(log + "u,A,2\n" * 100)) == {}
     assert dropped(prepared(log + "u,A,2\n")) == {"not clicked": 600}
+    assert dropped(prepared("user,item,label\nu,A,0\nu,B,1\nu,C,1\nTotal,,2\n"))["not clicked"] == 1
 
 
 def test_a_user_key_that_the_first_records_lack(prepared):

@@ -17,7 +17,8 @@ _MOST_ODD_LABELS = 0.01
 
 def check_label(raw: Raw) -> None:
     """With a third value, a label is a class or a count, and its 0 drops no row."""
-    odd = f"SELECT avg(label::INT) FROM raw WHERE fault IS DISTINCT FROM {Drop.REPEATED_HEADER}"
+    odd = f"""SELECT avg(label::INT) FROM raw
+        WHERE item IS NOT NULL AND fault IS DISTINCT FROM {Drop.REPEATED_HEADER}"""
     if "label" in raw.columns and (raw.database.values(odd)[0] or 0) > _MOST_ODD_LABELS:
         log.info(f"{raw.columns['label']!r} holds more than 0 and 1, so it drops no rows.")
         raw.database.run(f"UPDATE raw SET fault = NULL WHERE fault = {Drop.NOT_CLICKED}")
