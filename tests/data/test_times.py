@@ -162,3 +162,11 @@ def test_common_placeholders_are_counted(usual, placeholder, time_format, prepar
 
 def test_a_counter_is_not_read_as_spreadsheet_days(prepared):
     assert prepared(log_of(range(0, 90_000, 100))).event_count == 900
+
+
+def test_a_log_too_large_to_sort_in_memory_gives_the_same_dataset(prepared, monkeypatch):
+    rows = (f"{n % 7 or ''},s{n % 5}{n % 7},{n % 11 or ''},{n * 37 % 13}\n" for n in range(500))
+    log = "user,session,item,time\n" + "".join(rows)
+    in_memory = prepared(log).fingerprint
+    monkeypatch.setattr("seqrec_cli.data.readers.events._MOST_ROWS_IN_MEMORY", 0)
+    assert prepared(log).fingerprint == in_memory

@@ -18,6 +18,7 @@ from seqrec_cli.data.readers.guesses import check_label, check_ordinal, position
 from seqrec_cli.data.readers.identities import settle_ids
 from seqrec_cli.data.readers.listed_histories import expand_histories
 from seqrec_cli.data.readers.missing import MissingIds
+from seqrec_cli.data.readers.sorting import sorted_by_duckdb, sorted_by_numpy
 from seqrec_cli.data.readers.staging import Drop, Raw, stage
 from seqrec_cli.data.readers.times import TimeFormat, time_format_of
 from seqrec_cli.data.splits import are_dates
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 MOST_KINDS = 100
 # Real ids are stripped of spaces, so none starts like this.
 ANONYMOUS = " anonymous "
+_MOST_ROWS_IN_MEMORY = 30_000_000  # numpy sorts faster, but holds the rows twice
 _BYTES_PER_ROW = 12  # of DuckDB's memory, on logs too large for its fixed allowance
 
 
@@ -71,9 +73,7 @@ def read_log(
     _announce(columns, time_format)
 
     selected = _selected(raw, time_format, kind_names, has_parts=len(parts) > 1)
-    offsets, arrays = _ordered(
-        raw, selected, time_format, group, rows - losses.total, len(user_ids)
-    )
+    offsets, arrays = _ordered(raw, selected, time_format, group, rows, losses.total, len(user_ids))
     as_read = {"users": len(user_ids), "items": len(item_ids), "events": rows}
     events = Log(user_ids, item_ids, offsets, arrays, losses, as_read, kind_names, item_names)
     events.columns_used, events.anonymous = columns, anonymous
@@ -222,10 +222,11 @@ def _ordered(
     time_format: TimeFormat | None,
     group: str | None,
     rows: int,
+    dropped: int,
     user_count: int,
 ) -> tuple[Array, dict[str, Array]]:
-    """Offsets per user and the selected columns. DuckDB sorts, and only the result is held."""
-    order = ["owner", *(name for name in ("parts", "times") if name in selected)]
+    """Offsets per user and the selected columns."""
+    order: list[str] = [name for name in ("parts", "times") if name in selected]
     order += [time_format.finer] if time_format and time_format.finer else []
     order += ["ordinal"] if "ordinal" in raw.columns else []
     if "position" in raw.columns:
@@ -239,14 +240,11 @@ def _ordered(
             "coalesce(users.code, guests.code)",
             f"LEFT {joins} LEFT JOIN guests USING (guest)",
         )
-    sql = f"""SELECT {owner} AS owner, {outputs} FROM judged {joins} JOIN items ON items.id = item
-        WHERE reason IS NULL ORDER BY {", ".join(order)}, row"""
-    arrays: dict[str, Array] = {name: np.empty(rows, kind) for name, (_, kind) in selected.items()}
-    lengths, done = np.zeros(user_count, np.int64), 0
-    for batch in raw.database.batches(sql):
-        users = np.from_dlpack(batch["owner"])
-        lengths[users[0] : users[-1] + 1] += np.bincount(users - users[0])
-        for name, array in arrays.items():
-            array[done : done + len(users)] = batch[name].to_numpy(zero_copy_only=False)
-        done += len(users)
-    return offsets_of(lengths), arrays
+    query = f"""{owner} AS owner, {outputs} FROM judged {joins}
+        JOIN items ON items.id = item WHERE reason IS NULL"""
+    types = {name: kind for name, (_, kind) in selected.items()}
+    if order in ([], ["times"]) and rows <= _MOST_ROWS_IN_MEMORY:
+        return sorted_by_numpy(raw.database, f"SELECT row, {query}", types, rows, user_count)
+    return sorted_by_duckdb(
+        raw.database, f"SELECT {query}", order, types, rows - dropped, user_count
+    )
