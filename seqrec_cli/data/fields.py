@@ -41,21 +41,3 @@ def _quantile_edges(numbers: Array) -> list[float]:
         # If most values are the lowest, every quantile equals it; the next value is then an edge.
         edges = np.unique(np.quantile(numbers, shares, method="higher").clip(distinct[1]))
     return [float(edge) for edge in edges if edge > distinct[0]]
-
-
-def joined_rows(fields: Sequence[Field], row_count: int) -> tuple[Array, Array]:
-    """Offsets and codes in which row `field * row_count + r` is that field's row r.
-
-    Each field's codes follow those of the one before. Native code may trust the result.
-    """
-    lengths, codes, value_count = [np.zeros(0, np.int64)], [np.zeros(0, np.int32)], 0
-    for field in fields:
-        sizes = np.diff(field.offsets)
-        rows_fit = len(sizes) == row_count and sizes.sum() == len(field.codes) and sizes.min() >= 0
-        codes_fit = np.all((field.codes >= 0) & (field.codes < len(field.values)))
-        if not (rows_fit and codes_fit):
-            raise ValueError(f"the attribute {field.name} does not fit its {row_count} rows")
-        lengths.append(sizes)
-        codes.append(field.codes + value_count)
-        value_count += len(field.values)
-    return offsets_of(np.concatenate(lengths)), np.concatenate(codes, dtype=np.int32)

@@ -168,5 +168,5 @@ def test_a_log_too_large_to_sort_in_memory_gives_the_same_dataset(prepared, monk
     rows = (f"{n % 7 or ''},s{n % 5}{n % 7},{n % 11 or ''},{n * 37 % 13}\n" for n in range(500))
     log = "user,session,item,time\n" + "".join(rows)
     in_memory = prepared(log).fingerprint
-    monkeypatch.setattr("seqrec_cli.data.readers.events._MOST_ROWS_IN_MEMORY", 0)
+    monkeypatch.setattr("seqrec_cli.data.readers.events._SORTING_BYTES_PER_ROW", 10**9)
     assert prepared(log).fingerprint == in_memory

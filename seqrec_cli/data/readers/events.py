@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 MOST_KINDS = 100
 # Real ids are stripped of spaces, so none starts like this.
 ANONYMOUS = " anonymous "
-_MOST_ROWS_IN_MEMORY = 30_000_000  # numpy sorts faster, but holds the rows twice
+_SORTING_BYTES_PER_ROW = 16  # that numpy needs beside the result
 _BYTES_PER_ROW = 12  # of DuckDB's memory, on logs too large for its fixed allowance
 
 
@@ -243,7 +243,8 @@ def _ordered(
     query = f"""{owner} AS owner, {outputs} FROM judged {joins}
         JOIN items ON items.id = item WHERE reason IS NULL"""
     types = {name: kind for name, (_, kind) in selected.items()}
-    if order in ([], ["times"]) and rows <= _MOST_ROWS_IN_MEMORY:
+    used = raw.database.values("SELECT sum(memory_usage_bytes) FROM duckdb_memory()")[0]
+    if order in ([], ["times"]) and used + rows * _SORTING_BYTES_PER_ROW <= MEMORY_BYTES:
         return sorted_by_numpy(raw.database, f"SELECT row, {query}", types, rows, user_count)
     return sorted_by_duckdb(
         raw.database, f"SELECT {query}", order, types, rows - dropped, user_count
