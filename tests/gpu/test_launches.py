@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from seqrec_cli.kernels import ItemIndex, SparseRows, augru, backend, cross_entropy
+from seqrec_cli.kernels.declarations import declared
 from seqrec_cli.kernels.recurrence import augru_reference
 from tests.host_cuda import H100, SMALL_CARD, use_host_kernels
 from tests.kernels.conftest import outputs_and_gradients
@@ -120,4 +121,7 @@ def test_the_module_is_built_wherever_nvcc_is():
     if torch.cuda.is_available():
         assert _cuda.obstacle() == ""
     # This call alone sizes its scratch memory without asking the device.
-    assert _cuda.rank(*[0] * 6, 10, 4, 1000, 0, 0, 0, 0) == 4096
+    arguments = dict.fromkeys(["adjust_offsets", "adjust_columns", "adjust_values", "allowed"])
+    arguments |= {"items": torch.empty(10, 4), "queries": torch.empty(1000, 4)}
+    arguments |= dict.fromkeys(["targets", "ranks"], torch.empty(1000, dtype=torch.int64))
+    assert declared(_cuda, "rank")(arguments, 0, 0) == 4096
