@@ -118,10 +118,11 @@ def _unparsed(database: Database, sql: str) -> list[str]:
 
 
 def _numbers_in(database: Database) -> _Numbers:
+    number = f"if(contains(time, ':'), NULL, {_NUMBER})"  # a cast that fails is slow
     return _Numbers(
         *database.rows(
             f"""SELECT count(n), count(time), count(*), min(n), max(n), bool_or(n != floor(n))
-        FROM (SELECT time, {_NUMBER} AS n FROM raw) WHERE n IS NULL OR isfinite(n)"""
+        FROM (SELECT time, {number} AS n FROM raw) WHERE n IS NULL OR isfinite(n)"""
         )[0]
     )
 
