@@ -115,7 +115,7 @@ def measure(dataset: Dataset, is_withheld: Array, run: Run) -> None:
     before = Recommender.load(run)
     full = before.with_new_items(table)
     stages = {"model alone": Recommender.load(run, stage="model").with_new_items(table)}
-    stages["with the ranker"] = full
+    stages["with the re-ranker"] = full
     counts = {dataset.item_ids[item]: dataset.training_counts[item] for item in withheld}
 
     print(f"{len(targets):,} new targets, ranked among the {len(withheld):,} new items:")
