@@ -15,7 +15,7 @@ from seqrec_cli.kernels import matmul
 from seqrec_cli.kernels.checks import check_tensor
 
 FOLDS = 2
-_PAIRS_IN_CACHE = 1600
+_PAIRS_IN_CACHE = 3200
 
 
 @dataclass(frozen=True)

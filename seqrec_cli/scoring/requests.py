@@ -27,6 +27,7 @@ class Constraints:
 class Requests:
     histories: Histories
     constraints: Sequence[Constraints]  # one per history, or a single one for all
+    queries: Tensor | None = None  # the model's, if the histories have been encoded already
 
     def __len__(self) -> int:
         return len(self.histories)
@@ -39,7 +40,8 @@ class Requests:
             constraints = constraints[rows]
         elif len(constraints) > 1 and isinstance(rows, Tensor):
             constraints = [constraints[row] for row in rows.tolist()]
-        return type(self)(self.histories.take(rows), constraints)
+        queries = None if self.queries is None else self.queries[rows]
+        return type(self)(self.histories.take(rows), constraints, queries)
 
     def blocks(self, item_count: int, k: int = 1) -> Iterator[slice]:
         """Slices whose scratch memory is bounded, however long their histories and lists are."""

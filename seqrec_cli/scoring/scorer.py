@@ -1,7 +1,7 @@
 """Retrieve a shortlist, then re-rank it. `top` gives lists, and `ranks` places in those lists."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -22,6 +22,7 @@ from seqrec_cli.scoring.requests import Requests
 
 MISS = torch.iinfo(torch.int64).max
 _ITEMS_PER_BLOCK = 16_384
+_LISTS_IN_CACHE = 512
 
 
 @torch.no_grad()
@@ -65,10 +66,12 @@ class Scorer:
         """Scores and items, best first, for one block of requests. Empty places hold item -1."""
         k = min(k, len(self.index))
         if not self.rankers:
-            queries = self.model.queries(requests.histories)
+            queries = self._queries(requests)
             return requests.topn(self.index, queries, self.adjust(requests), k)
         shortlist = self.shortlist(requests, k)
-        scores = self._rerank(requests.histories, shortlist, cross_fitted)
+        scores = self._rerank(
+            requests.histories, shortlist.queries, shortlist.candidates, cross_fitted
+        )
         order = top_columns(scores, k)
         if order.min().item() >= 0:
             return scores.gather(1, order), shortlist.candidates.gather(1, order)
@@ -95,10 +98,12 @@ class Scorer:
 
     def _ranks(self, requests: Requests, targets: Tensor, depth: int, cross_fitted: bool) -> Tensor:
         if not self.rankers:
-            queries = self.model.queries(requests.histories)
+            queries = self._queries(requests)
             return requests.rank(self.index, queries, self.adjust(requests), targets)
         shortlist = self.shortlist(requests)
-        scores = self._rerank(requests.histories, shortlist, cross_fitted)
+        scores = self._rerank(
+            requests.histories, shortlist.queries, shortlist.candidates, cross_fitted
+        )
         is_target = shortlist.candidates == targets[:, None]
         own = scores.masked_fill(~is_target, -torch.inf).amax(1, keepdim=True)
         below: Tensor | int = MISS
@@ -117,7 +122,7 @@ class Scorer:
 
     def shortlist(self, requests: Requests, k: int = 0) -> Shortlist:
         size = min(self.model.settings.candidates, len(self.index))
-        queries, offered = self.model.queries(requests.histories), self._offered(requests, size)
+        queries, offered = self._queries(requests), self._offered(requests, size)
         adjust = self.adjust(requests, offered)
         scores, items = requests.topn(self.index, queries, adjust, max(size + 1, k))
 
@@ -182,13 +187,35 @@ class Scorer:
             self._aligned_rankers[key] = self.rankers[key[0]].reading(features.names)
         return self._aligned_rankers[key]
 
-    def _rerank(self, histories: Histories, shortlist: Shortlist, cross_fitted: bool) -> Tensor:
-        features = self.features(histories, shortlist.queries, shortlist.candidates)
+    def _rerank(
+        self, histories: Histories, queries: Tensor, candidates: Tensor, cross_fitted: bool
+    ) -> Tensor:
+        if histories.ends.is_cpu and (count := len(histories)) > _LISTS_IN_CACHE:
+            halves = slice(count // 2), slice(count // 2, count)
+            return torch.cat(
+                [
+                    self._rerank(
+                        histories.take(half), queries[half], candidates[half], cross_fitted
+                    )
+                    for half in halves
+                ]
+            )
+        features = self.features(histories, queries, candidates)
         ranker = self.ranker_for(histories, features)
         scores = ranker(features.values, histories.users if cross_fitted else None)
-        return scores.masked_fill_(features.is_empty, -torch.inf).nan_to_num_(
-            nan=-torch.inf, posinf=torch.inf, neginf=-torch.inf
-        )
+        scores.masked_fill_(features.is_empty, -torch.inf)
+        return scores.nan_to_num_(nan=-torch.inf, posinf=torch.inf, neginf=-torch.inf)
+
+    @torch.no_grad()
+    def encoded(self, requests: Requests) -> Requests:
+        """With their query vectors, for scoring them many times with one network."""
+        blocks = requests.blocks(len(self.index))
+        queries = torch.cat([self._queries(requests.take(block)) for block in blocks])
+        return replace(requests, queries=queries)
+
+    def _queries(self, requests: Requests) -> Tensor:
+        queries = requests.queries
+        return self.model.queries(requests.histories) if queries is None else queries
 
     def _is_timed(self, histories: Histories) -> bool:
         return self.usual_gap is not None and histories.log.times is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -73,11 +74,8 @@ class Audience:
         if self.updated is not None:
             replaced = self.updated.histories.users.cpu().numpy()
             is_served[replaced[replaced != UNKNOWN_USER]] = False
-        rows = np.flatnonzero(is_served)
-        yield (
-            self.stored.ids.take(rows),
-            histories.take(torch.as_tensor(rows, device=histories.ends.device)),
-        )
+        rows = torch.as_tensor(np.flatnonzero(is_served), device=histories.ends.device)
+        yield list(compress(self.stored.ids.tolist(), is_served.tolist())), histories.take(rows)
         if self.updated is not None:
             yield self.updated.ids.tolist(), self.updated.histories
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seqrec_cli import kernels
 from seqrec_cli.errors import InputError
 from seqrec_cli.evaluation.evaluate import HeldOut
 from seqrec_cli.scoring.ranker import FOLDS, Ranker
@@ -111,10 +112,11 @@ def _fit_network(
     steps = min(max(len(rows) // 5, FEWEST_STEPS), MOST_STEPS)
     draws = torch.randint(len(rows), (steps, LISTS_PER_STEP), generator=generator)
     for step, chosen in enumerate(rows[draws.to(device)]):
-        network = Ranker(
-            lists.names, *(each[None] for each in (*standardised(weights, biases), outputs))
-        )
-        scores = network(lists.features.index_select(0, chosen).permute(2, 0, 1))
+        # One fold of `Ranker`, as dense layers over a row per candidate, which train faster.
+        first, first_biases = standardised(weights, biases)
+        features = lists.features.index_select(0, chosen)
+        hidden = kernels.linear(features, first[1:], first_biases[1:]).relu()
+        scores = hidden @ outputs + features @ first[0] + first_biases[0]
         scores = scores.masked_fill(lists.is_empty[chosen], -torch.inf)
         functional.cross_entropy(scores, lists.target_places[chosen]).backward()
         optimizer.step(torch.tensor(LEARNING_RATE * (1 - step / steps), device=device))

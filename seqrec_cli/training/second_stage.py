@@ -44,6 +44,7 @@ def fit_second_stage(run: Run, device: torch.device) -> None:
         return
     constraints = Constraints(record.repeats == "allow")
     held_out = HeldOut.of(targets, dataset, Log.of(dataset, device), constraints)
+    held_out = replace(held_out, requests=scorer.encoded(held_out.requests))
 
     parts = []
     if settings.ranker != "off":

@@ -124,13 +124,18 @@ int64_t sum_rows(const int64_t* matrix_offsets, const int32_t* matrix_columns,
         float* sums = zeros<float>(column_count);
         ColumnSet touched(column_count);
         for (int64_t token = bag_offsets[bag]; token < bag_offsets[bag + 1]; ++token) {
-          for (int64_t plane = 0; plane < planes; ++plane) {
-            const float weight = weights[token * planes + plane];
+          const float* weight = weights + token * planes;
+          const auto add_row = [&](auto count) {
             matrix.for_each_entry(rows[token], [&](int64_t column, const float* entry) {
-              sums[column] += weight * entry[plane];
-              if (plane == 0) touched.add(column);
+              float sum = sums[column];
+              for (int64_t plane = 0; plane < count; ++plane) sum += weight[plane] * entry[plane];
+              sums[column] = sum;
+              touched.add(column);
             });
-          }
+          };
+          // The compiler unrolls a loop of constant length.
+          const bool has_two = matrix.offsets && planes == 2;
+          has_two ? add_row(std::integral_constant<int, 2>{}) : add_row(planes);
         }
         touched.drain([&](int64_t column) {
           columns[end] = column;

@@ -57,7 +57,7 @@ class Popularity(FeatureGroup):
         self.traits = torch.stack([stored[name] for name in TRAITS])
 
     def features(self, candidates: Candidates) -> Features:
-        traits = self.traits.index_select(1, candidates.items.view(-1))
+        traits = self.traits.gather(1, candidates.items.view(1, -1).expand(len(TRAITS), -1))
         traits = traits.view(len(TRAITS), *candidates.items.shape)
         eras, audiences = traits[0], traits[1]
         own_eras = candidates.means(self.eras.index_select(0, candidates.recent_items))
