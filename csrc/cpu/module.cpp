@@ -17,7 +17,7 @@ namespace seqrec::avx512 {
 #undef SEQREC_CALL
 
 #define SEQREC_CALL(Result, name, ...) seqrec::bind(submodule, #name, &isa::name, #__VA_ARGS__);
-#define HAS(feature) __builtin_cpu_supports(feature)
+#define HAS(extension) __builtin_cpu_supports(extension)
 
 PYBIND11_MODULE(_cpu, module) {
   seqrec::bind_declaration(module);
